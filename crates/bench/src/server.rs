@@ -1,0 +1,180 @@
+//! The server under test, and the workloads in it.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use cluster::Cluster;
+use pgvector::Vector;
+use postgres::binary_copy::BinaryCopyInWriter;
+use postgres::types::Type;
+use postgres::{Client, Config, NoTls};
+
+use crate::corpus::{Corpus, Note};
+
+const SETTINGS: &str = "shared_buffers = 8GB\nmax_wal_size = 20GB\nautovacuum = off\nwal_level = minimal\nmax_wal_senders = 0";
+const SESSION: &str = "SET max_parallel_workers_per_gather = 0; SET jit = off; SET maintenance_work_mem = '3GB';
+    SET client_min_messages = warning; SET timezone = 'UTC'; CREATE SCHEMA IF NOT EXISTS decay_bench;
+    SET search_path = decay_bench, public";
+const HALF_LIVES: &str = r#"CREATE EXTENSION IF NOT EXISTS vector; CREATE EXTENSION IF NOT EXISTS pg_decay;
+    SELECT decay_apply('{"types": {"fix": {"half_life_hours": 6}, "feature": {"half_life_hours": 72},
+        "docs": {"half_life_hours": 2160}}}', 'bench')"#;
+
+pub const SKETCH: &str = "(note_type, ts, decay_sketch(embedding))";
+pub const HNSW: &str = "USING hnsw (embedding vector_cosine_ops)";
+
+pub struct Server {
+    pub client: Client,
+    pub data: Option<PathBuf>,
+    /// How many different queries each contender answers.
+    pub query_count: usize,
+    config: Config,
+    pub cluster: Option<Cluster>,
+}
+
+/// A loaded table, and the queries that go with it.
+pub struct Workload {
+    pub table: String,
+    pub queries: Vec<Vector>,
+}
+
+impl Server {
+    pub fn new(connect: Option<Config>, data: Option<PathBuf>, query_count: usize) -> Result<Self> {
+        let (config, cluster) = match connect {
+            Some(config) => (config, None),
+            None => {
+                let cluster = Cluster::from_env(SETTINGS)?;
+                (cluster.config("postgres"), Some(cluster))
+            }
+        };
+        let mut server = Self { client: session(&config)?, data, query_count, config, cluster };
+        server.run(HALF_LIVES)?;
+        Ok(server)
+    }
+
+    pub fn session(&self) -> Result<Client> {
+        session(&self.config)
+    }
+
+    pub fn run(&mut self, sql: &str) -> Result<()> {
+        Ok(self.client.batch_execute(sql)?)
+    }
+
+    /// Runs `sql`, and returns the seconds that it took.
+    pub fn timed(&mut self, sql: &str) -> Result<f64> {
+        let start = Instant::now();
+        self.run(sql)?;
+        Ok(start.elapsed().as_secs_f64())
+    }
+
+    pub fn float(&mut self, sql: &str) -> Result<f64> {
+        Ok(self.client.query_one(&format!("SELECT ({sql})::float8"), &[])?.get(0))
+    }
+
+    /// Creates an index on the workload's table, unless an earlier suite did.
+    pub fn index(&mut self, workload: &Workload, suffix: &str, definition: &str) -> Result<()> {
+        let table = &workload.table;
+        self.run(&format!("CREATE INDEX IF NOT EXISTS {table}_{suffix} ON {table} {definition}"))
+    }
+
+    /// One of the workloads that the benchmark page describes.
+    pub fn workload(&mut self, name: &str) -> Result<Workload> {
+        let data = self.data.clone();
+        self.table(name, || {
+            let corpus = match (&data, name) {
+                (Some(data), "e5") => Corpus::read(data, "commits-e5")?,
+                (Some(data), _) => Corpus::read(data, "commits")?,
+                (None, "e5") => Corpus::seeded(20_000, 384, 0.77),
+                (None, _) => Corpus::seeded(100_000, 384, 0.08),
+            };
+            Ok(match name {
+                "quiet" => corpus.compressed(1),
+                "wide" => corpus.compressed(8).widened(1536),
+                "big" => corpus.mixed(1_000_000),
+                "big_100k" => corpus.mixed(100_000),
+                "big_10k" => corpus.mixed(10_000),
+                _ => corpus.compressed(8),
+            })
+        })
+    }
+
+    /// Loads a corpus as the table `name`, unless it is there.
+    pub fn table(
+        &mut self,
+        name: &str,
+        corpus: impl FnOnce() -> Result<Corpus>,
+    ) -> Result<Workload> {
+        if !self.has(name)? {
+            eprintln!("loading {name}");
+            let Corpus { notes, queries } = corpus()?;
+            self.run(&format!(
+                "BEGIN; CREATE TABLE {name} (id int, tenant text, note_type text, ts timestamptz, fact_key text, embedding vector({}));
+                 CREATE TABLE {name}_queries (id serial, embedding vector)",
+                queries[0].len()
+            ))?;
+            self.copy(name, notes)?;
+            let queries: Vec<Vector> = queries.into_iter().map(Vector::from).collect();
+            self.client.execute(
+                &format!("INSERT INTO {name}_queries (embedding) SELECT unnest($1::vector[])"),
+                &[&queries],
+            )?;
+            self.run(&format!("ALTER TABLE {name} ADD PRIMARY KEY (id); COMMIT"))?;
+            self.run(&format!("VACUUM ANALYZE {name}"))?;
+        }
+        let rows = self.client.query(
+            &format!("SELECT embedding FROM {name}_queries ORDER BY id LIMIT {}", self.query_count),
+            &[],
+        )?;
+        Ok(Workload {
+            table: name.to_owned(),
+            queries: rows.iter().map(|row| row.get(0)).collect(),
+        })
+    }
+
+    /// A table `name` that `definition` creates and fills, with the queries of `source`.
+    pub fn derived(&mut self, source: &Workload, name: &str, definition: &str) -> Result<Workload> {
+        if !self.has(name)? {
+            eprintln!("loading {name}");
+            self.run(definition)?;
+            self.run(&format!("VACUUM ANALYZE {name}"))?;
+        }
+        Ok(Workload { table: name.to_owned(), queries: source.queries.clone() })
+    }
+
+    fn has(&mut self, table: &str) -> Result<bool> {
+        Ok(self
+            .client
+            .query_one("SELECT to_regclass('decay_bench.' || $1) IS NOT NULL", &[&table])?
+            .get(0))
+    }
+
+    fn copy(&mut self, table: &str, notes: Vec<Note>) -> Result<()> {
+        let vector = self.client.prepare("SELECT NULL::vector")?.columns()[0].type_().clone();
+        let types = [Type::INT4, Type::TEXT, Type::TEXT, Type::TIMESTAMPTZ, Type::TEXT, vector];
+        let mut writer = BinaryCopyInWriter::new(
+            self.client.copy_in(&format!("COPY {table} FROM STDIN BINARY"))?,
+            &types,
+        );
+        for (id, note) in (1i32..).zip(notes) {
+            let (epoch, offset) =
+                (SystemTime::UNIX_EPOCH, Duration::from_secs(note.ts.unsigned_abs()));
+            let ts = if note.ts < 0 { epoch - offset } else { epoch + offset };
+            writer.write(&[
+                &id,
+                &note.tenant,
+                &note.note_type,
+                &ts,
+                &note.fact_key,
+                &Vector::from(note.embedding),
+            ])?;
+        }
+        writer.finish()?;
+        Ok(())
+    }
+}
+
+fn session(config: &Config) -> Result<Client> {
+    let mut client = config.connect(NoTls)?;
+    client.batch_execute(SESSION)?;
+    Ok(client)
+}

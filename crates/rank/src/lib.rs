@@ -1,0 +1,11 @@
+//! The mathematics of pg_decay. Nothing here needs a server.
+
+pub mod curve;
+pub mod error;
+pub mod json;
+pub mod name;
+pub mod policy;
+pub mod score;
+pub mod similarity;
+
+pub use error::{Error, Result};

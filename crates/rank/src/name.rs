@@ -1,0 +1,49 @@
+//! Names as people type them: letter case, surrounding spaces and Unicode composition do not count.
+
+use unicode_normalization::UnicodeNormalization;
+
+use crate::error::{Error, Result, excerpt};
+
+/// Writes the form in which names are compared into `folded`, reusing its memory.
+pub fn fold_into(name: &str, folded: &mut String) {
+    folded.clear();
+    let name = name.trim();
+    if name.is_ascii() {
+        folded.push_str(name);
+        folded.make_ascii_lowercase();
+    } else {
+        // Going through upper case also joins "ß" with "SS", and a final sigma with a medial one.
+        let letters = name.nfd().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
+        folded.extend(letters.flat_map(char::to_lowercase).nfc());
+    }
+}
+
+/// The form in which names are compared.
+pub fn fold(name: &str) -> String {
+    let mut folded = String::new();
+    fold_into(name, &mut folded);
+    folded
+}
+
+/// A choice among a few words.
+pub trait Keyword: Copy + PartialEq + 'static {
+    /// What messages call the choice.
+    const NOUN: &'static str;
+    const WORDS: &'static [(&'static str, Self)];
+
+    fn parse(text: &str) -> Result<Self> {
+        let found = Self::WORDS.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+        found.map(|&(_, choice)| choice).ok_or_else(|| {
+            let words: Vec<String> =
+                Self::WORDS.iter().map(|(word, _)| format!("'{word}'")).collect();
+            Error::invalid(
+                format!("unknown {} \"{}\"", Self::NOUN, excerpt(text)),
+                format!("Use one of {}.", words.join(", ")),
+            )
+        })
+    }
+
+    fn word(self) -> &'static str {
+        Self::WORDS.iter().find(|(_, choice)| *choice == self).map_or("", |(word, _)| word)
+    }
+}

@@ -1,0 +1,127 @@
+//! A policy: everything that one profile says about scoring.
+
+use foldhash::HashMap;
+use serde_json::{Map, Value, json};
+
+use crate::curve::Fade;
+use crate::error::{Error, Result, excerpt};
+use crate::json::{Fields, number};
+use crate::name::{Keyword, fold};
+use crate::score::{Blend, Mix};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub mix: Mix,
+    /// How a note fades when its type is NULL or not configured.
+    pub default: Fade,
+    /// By folded name: the name as it was typed, and how the type fades.
+    types: HashMap<String, (String, Fade)>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            mix: Mix { alpha: 0.6, blend: Blend::Sum },
+            default: Fade::plain(48.0),
+            types: HashMap::default(),
+        }
+    }
+}
+
+impl Policy {
+    /// A policy with no types.
+    pub fn new(alpha: f64, blend: Blend, default_half_life_hours: f64) -> Result<Self> {
+        Ok(Self {
+            mix: Mix::new(alpha, blend)?,
+            default: Fade::plain(default_half_life_hours)
+                .checked(Some("default_half_life_hours"))?,
+            types: HashMap::default(),
+        })
+    }
+
+    pub fn add_type(&mut self, name: &str, fade: Fade) -> Result<()> {
+        let entry = (name.to_owned(), fade.checked(Some(name))?);
+        match self.types.insert(fold(name), entry) {
+            None => Ok(()),
+            Some((other, _)) => Err(Error::invalid(
+                format!(
+                    "note types \"{}\" and \"{}\" are the same type",
+                    excerpt(&other),
+                    excerpt(name)
+                ),
+                "Letter case and surrounding spaces do not count. Keep one of them.",
+            )),
+        }
+    }
+
+    /// How the type with this folded name fades, if it is configured.
+    #[inline]
+    pub fn configured(&self, folded: &str) -> Option<Fade> {
+        self.types.get(folded).map(|entry| entry.1)
+    }
+
+    /// Each configured type's name as it was typed, and how it fades, in no order.
+    pub fn types(&self) -> impl Iterator<Item = (&str, Fade)> {
+        self.types.values().map(|(name, fade)| (name.as_str(), *fade))
+    }
+
+    pub fn from_json(value: &Value) -> Result<Self> {
+        let fields = Fields::new(
+            value,
+            "the policy",
+            &["alpha", "blend", "default_half_life_hours", "types"],
+        )?;
+        let defaults = Self::default();
+        let mut policy = Self::new(
+            fields.number("alpha")?.unwrap_or(defaults.mix.alpha),
+            fields.keyword("blend")?.unwrap_or(defaults.mix.blend),
+            fields.number("default_half_life_hours")?.unwrap_or(defaults.default.half_life_hours),
+        )?;
+        let default = policy.default;
+        for (name, settings) in fields.object("types")?.into_iter().flatten() {
+            let owner = format!("the policy's type \"{}\"", excerpt(name));
+            let fields = Fields::new(
+                settings,
+                &owner,
+                &["half_life_hours", "curve", "grace_hours", "min_recency"],
+            )?;
+            let fade = Fade {
+                half_life_hours: fields
+                    .number("half_life_hours")?
+                    .unwrap_or(default.half_life_hours),
+                curve: fields.keyword("curve")?.unwrap_or(default.curve),
+                grace_hours: fields.number("grace_hours")?.unwrap_or(default.grace_hours),
+                min_recency: fields.number("min_recency")?.unwrap_or(default.min_recency),
+            };
+            policy.add_type(name, fade)?;
+        }
+        Ok(policy)
+    }
+
+    /// The policy as users see it. A type lists only the settings that differ from a plain fade.
+    pub fn to_json(&self) -> Value {
+        let plain = fade_json(self.default);
+        let types = self.types().map(|(name, fade)| {
+            let mut settings = fade_json(fade);
+            settings.retain(|key, value| key == "half_life_hours" || plain[key] != *value);
+            (name.to_owned(), Value::Object(settings))
+        });
+        json!({
+            "alpha": number(self.mix.alpha),
+            "blend": self.mix.blend.word(),
+            "default_half_life_hours": number(self.default.half_life_hours),
+            "types": Map::from_iter(types),
+        })
+    }
+}
+
+/// Every setting of a fade, under its column's name.
+pub fn fade_json(fade: Fade) -> Map<String, Value> {
+    let settings = [
+        ("half_life_hours", number(fade.half_life_hours)),
+        ("curve", fade.curve.word().into()),
+        ("grace_hours", number(fade.grace_hours)),
+        ("min_recency", number(fade.min_recency)),
+    ];
+    settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}

@@ -1,0 +1,125 @@
+//! `cargo xtask`: the project's commands. Each gets the programs that it needs.
+
+mod conda;
+mod toolchain;
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Result, ensure};
+use clap::{Args, Parser};
+use cluster::Cluster;
+use xshell::cmd;
+
+use toolchain::Toolchain;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Rank a few notes on a private server, then open psql
+    Demo,
+    /// Run the linters and every test
+    Test {
+        #[command(flatten)]
+        servers: Servers,
+        /// Run only the server tests whose names hold this text, and no linters
+        filter: Option<String>,
+    },
+    /// Time pg_decay beside its alternatives (`cargo xtask bench --help` has the options)
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+struct Servers {
+    /// Major versions of the private PostgreSQL, separated by commas
+    #[arg(long, value_delimiter = ',', default_value = "18")]
+    pg: Vec<u32>,
+    /// Use this installation instead; it needs pgvector and contrib
+    #[arg(long, conflicts_with = "pg")]
+    pg_config: Option<PathBuf>,
+}
+
+impl Servers {
+    fn pg_configs(&self, tools: &Toolchain) -> Result<Vec<PathBuf>> {
+        match &self.pg_config {
+            Some(path) => Ok(vec![std::path::absolute(path)?]),
+            None => self.pg.iter().map(|&major| tools.server(major)).collect(),
+        }
+    }
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let tools = Toolchain::new()?;
+    match task {
+        Task::Demo => demo(&tools),
+        Task::Test { servers, filter } => test(&tools, &servers.pg_configs(&tools)?, filter),
+        Task::Bench { options } => {
+            tools.install(&tools.server(18)?)?;
+            // Paths among the options are relative to where the user stands.
+            let _here = tools.shell.push_dir(std::env::current_dir()?);
+            Ok(cmd!(tools.shell, "cargo run --release --package bench -- {options...}").run()?)
+        }
+    }
+}
+
+fn step(title: &str) {
+    eprintln!("\n==> {title}");
+}
+
+fn demo(tools: &Toolchain) -> Result<()> {
+    let pg_config = tools.server(18)?;
+    tools.install(&pg_config)?;
+    step("Starting a private server");
+    let cluster = Cluster::start(pg_config.parent().unwrap_or(Path::new(".")), "")?;
+    let script = ["notes.sql", "demo.sql"].map(|name| Path::new("examples/demo").join(name));
+    let script =
+        script.iter().map(|path| tools.shell.read_file(path)).collect::<Result<String, _>>()?;
+    let path = cluster.home().join("demo.sql");
+    tools.shell.write_file(&path, script)?;
+    let mut psql = cluster.tool("psql");
+    psql.args(["-Xq", "-vON_ERROR_STOP=1", "-Ppager=off", "-f"]).arg(path);
+    ensure!(psql.stdin(Stdio::null()).status()?.success(), "the demo failed");
+
+    if std::io::stdin().is_terminal() && std::io::stdout().is_terminal() {
+        step("Opening psql; \\q stops and removes the server");
+        // Ctrl-C belongs to psql, where it cancels a query.
+        ctrlc::set_handler(|| ())?;
+        let terminal = std::env::var_os("TERM").map(|name| ("TERM", name));
+        cluster
+            .tool("psql")
+            .envs(terminal)
+            .env("PGCLIENTENCODING", "UTF8")
+            .env("PSQL_HISTORY", "history")
+            .status()?;
+    }
+    Ok(())
+}
+
+fn test(tools: &Toolchain, pg_configs: &[PathBuf], filter: Option<String>) -> Result<()> {
+    let sh = &tools.shell;
+    if filter.is_none() {
+        step("Linting, and testing the mathematics");
+        cmd!(sh, "cargo fmt --all --check").run()?;
+        cmd!(sh, "cargo clippy --workspace --exclude pg_decay --all-targets -- -D warnings")
+            .run()?;
+        cmd!(sh, "cargo test --release --package rank").run()?;
+    }
+    for pg_config in pg_configs {
+        tools.install(pg_config)?;
+        if filter.is_none() {
+            let features = tools.select(pg_config)?;
+            cmd!(sh, "cargo clippy --release --package pg_decay {features...} -- -D warnings")
+                .run()?;
+        }
+        step(&format!("Testing against {}", pg_config.display()));
+        let filter = &filter;
+        cmd!(sh, "cargo test --package server-tests -- {filter...}").run()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,19 @@
+//! The C functions behind the declarations in `sql/`, one file per topic.
+
+mod guard;
+mod policy;
+mod score;
+
+crate::pg::call::export! {
+    "decay_score" => score::score,
+    "decay_score_with" => score::score_with,
+    "decay_explain" => score::explain,
+    "decay_recency" => score::recency,
+    "decay_similarity" => score::similarity,
+    "decay_support" => guard::support,
+    "decay_policy" => policy::policy,
+    "decay_complete_policy" => policy::complete,
+    "decay_name_key" => policy::name_key,
+    "decay_valid_profile" => policy::valid_profile,
+    "decay_valid_half_life" => policy::valid_half_life,
+}

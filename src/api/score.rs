@@ -1,0 +1,210 @@
+//! The scoring functions.
+
+use rank::curve::{self, Curve, Fade, Micros};
+use rank::json::number;
+use rank::name::Keyword;
+use rank::policy::{Policy, fade_json};
+use rank::score::{Mix, checked_similarity};
+use rank::similarity::Kind;
+use rank::{Error, Result};
+use serde_json::{Value as Json, json};
+
+use super::guard;
+use crate::config;
+use crate::pg::Oid;
+use crate::pg::call::Call;
+use crate::pg::session::View;
+use crate::pg::value::Value;
+use crate::scorer::{Scorer, Scorers, TypeColumn};
+
+const SIM: usize = 0;
+const TS: usize = 1;
+const NOTE_TYPE: usize = 2;
+const NOW: usize = 3;
+
+/// Where a scoring function gets its policy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// `decay_score(sim, ts, note_type, now, alpha, profile)`
+    Profile,
+    /// `decay_score_with(sim, ts, note_type, now, policy)`
+    Argument,
+}
+
+impl Source {
+    /// The position of the argument that names or holds the policy.
+    #[inline]
+    pub fn position(self) -> usize {
+        match self {
+            Self::Profile => 5,
+            Self::Argument => 4,
+        }
+    }
+
+    /// The position of the argument that overrides alpha.
+    #[inline]
+    pub fn alpha_position(self) -> Option<usize> {
+        (self == Self::Profile).then_some(4)
+    }
+
+    pub fn load(self, schema: Oid, argument: Option<Value>) -> Result<Policy> {
+        match (self, argument) {
+            (Self::Profile, Some(name)) => config::read(schema, &name.text()),
+            (Self::Argument, Some(policy)) => Policy::from_json(&policy.json()?),
+            (Self::Profile, None) => {
+                Err(Error::null("profile", "Leave it out for the profile 'default'."))
+            }
+            (Self::Argument, None) => {
+                Err(Error::null("policy", "Pass decay_policy(), or '{}' for the defaults."))
+            }
+        }
+    }
+}
+
+/// What one place in a query remembers between rows.
+struct Site {
+    scorers: Scorers,
+    column: TypeColumn,
+    /// Set where the site may outlive its statement, as in PL/pgSQL: what it last saw.
+    view: Option<View>,
+    /// Whether every row has the same policy.
+    fixed: bool,
+    /// Whether that one policy is loaded.
+    settled: bool,
+}
+
+impl Site {
+    #[cold]
+    fn new(call: &Call, source: Source) -> Result<Self> {
+        let args = call.arg_exprs();
+        guard::check_zone(args.get(TS))?;
+        // Only the executor evaluates columns, and it makes new sites for each statement.
+        let one_statement = args.iter().any(|arg| arg.has_columns());
+        let view = (source == Source::Profile && !one_statement).then(View::current);
+        let fixed = args.get(source.position()).is_some_and(|policy| {
+            view.is_none() && policy.constant().is_some()
+                || one_statement && policy.is_bound_parameter()
+        });
+        let column = TypeColumn::of(call.arg_type(NOTE_TYPE));
+        Ok(Self { scorers: Scorers::default(), column, view, fixed, settled: false })
+    }
+
+    #[inline(never)]
+    fn select(&mut self, call: &Call, source: Source) -> Result<()> {
+        if let Some(view) = &mut self.view {
+            let seen = std::mem::replace(view, View::current());
+            if seen != *view {
+                self.scorers = Scorers::default();
+            }
+        }
+        let argument = call.arg(source.position());
+        let load = || Ok(Scorer::new(source.load(call.schema(), argument)?, self.column));
+        self.scorers.select(argument.map_or(&[], Value::stored), load)?;
+        self.settled = self.fixed;
+        Ok(())
+    }
+}
+
+/// Everything that goes into one score.
+struct Parts {
+    sim: f64,
+    age_hours: f64,
+    matched: bool,
+    fade: Fade,
+    mix: Mix,
+}
+
+impl Parts {
+    #[inline(always)]
+    fn of(call: &Call, source: Source) -> Result<Self> {
+        call.with_site(
+            |call| Site::new(call, source),
+            |site| {
+                if !site.settled {
+                    site.select(call, source)?;
+                }
+                let scorer = site.scorers.last().expect("a scorer is selected");
+                let configured = scorer.configured(call.arg(NOTE_TYPE));
+                let alpha = source.alpha_position().and_then(|position| call.arg(position));
+                Ok(Self {
+                    age_hours: curve::age_hours(
+                        call.arg(TS).map(Value::int64),
+                        checked_now(call.arg(NOW))?,
+                    ),
+                    mix: scorer.policy.mix.with_alpha(alpha.map(Value::float))?,
+                    sim: checked_similarity(call.arg(SIM).map(Value::float))?,
+                    matched: configured.is_some(),
+                    fade: configured.unwrap_or(scorer.policy.default),
+                })
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn score(&self) -> f64 {
+        self.mix.score(self.sim, self.fade.recency(self.age_hours))
+    }
+}
+
+#[inline]
+pub fn checked_now(now: Option<Value>) -> Result<Micros> {
+    const HINT: &str = "Pass the moment that ages are measured from, such as now().";
+    match now.map(Value::int64) {
+        Some(now) if curve::is_finite(now) => Ok(now),
+        Some(Micros::MAX) => Err(Error::invalid("now must be finite, got infinity", HINT)),
+        Some(_) => Err(Error::invalid("now must be finite, got -infinity", HINT)),
+        None => Err(Error::null("now", HINT)),
+    }
+}
+
+#[inline(always)]
+pub fn score(call: &Call) -> Result<f64> {
+    Ok(Parts::of(call, Source::Profile)?.score())
+}
+
+#[inline(always)]
+pub fn score_with(call: &Call) -> Result<f64> {
+    Ok(Parts::of(call, Source::Argument)?.score())
+}
+
+pub fn explain(call: &Call) -> Result<Json> {
+    let parts = Parts::of(call, Source::Profile)?;
+    let substitutions = [
+        (parts.sim.is_nan(), "sim is NULL or NaN: the row sorts last"),
+        (parts.sim.abs() > 1.0, "sim is just beyond 1 or -1: clamped"),
+        (parts.age_hours.is_infinite(), "ts is NULL or infinite: the row is infinitely old"),
+        (!parts.matched, "note_type is NULL or not configured: the default half-life applies"),
+    ];
+    let mut explained = json!({
+        "score": number(parts.score()),
+        "sim": number(parts.sim.clamp(-1.0, 1.0)),
+        "recency": number(parts.fade.recency(parts.age_hours)),
+        "age_hours": number(parts.age_hours),
+        "alpha": number(parts.mix.alpha),
+        "blend": parts.mix.blend.word(),
+        "matched": parts.matched,
+        "substitutions": substitutions.iter().filter(|made| made.0).map(|made| made.1).collect::<Json>(),
+    });
+    for (setting, value) in fade_json(parts.fade) {
+        explained[setting] = value;
+    }
+    Ok(explained)
+}
+
+pub fn recency(call: &Call) -> Result<f64> {
+    call.with_site(|call| guard::check_zone(call.arg_exprs().first()), |()| Ok(()))?;
+    let fade = Fade {
+        half_life_hours: call.required(1, "half_life_hours")?.float(),
+        curve: Curve::parse(&call.required(3, "curve")?.text())?,
+        grace_hours: call.required(4, "grace_hours")?.float(),
+        min_recency: 0.0,
+    };
+    let age_hours = curve::age_hours(call.arg(0).map(Value::int64), checked_now(call.arg(2))?);
+    Ok(fade.checked(None)?.recency(age_hours))
+}
+
+pub fn similarity(call: &Call) -> Result<Option<f64>> {
+    let kind = Kind::parse(&call.required(1, "kind")?.text())?;
+    let scale = call.required(2, "scale")?.float();
+    call.arg(0).map(|value| kind.similarity(value.float(), scale)).transpose()
+}

@@ -1,0 +1,62 @@
+//! Catalog look-ups.
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys::{self, Oid};
+
+use super::value::decode_c;
+
+pub const PG_CATALOG: Oid = Oid::from_u32(pg_sys::PG_CATALOG_NAMESPACE);
+
+/// Where the C code of a function is. Users can rename or imitate a function, but not this.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Symbol {
+    Server(String),
+    Pgvector(String),
+    Ours(String),
+    Other,
+}
+
+pub fn symbol(function: Oid) -> Symbol {
+    let (mut library, mut name) = (std::ptr::null_mut(), std::ptr::null_mut());
+    // SAFETY: each result is NULL or a new C string.
+    unsafe {
+        pg_sys::fmgr_symbol(function, &mut library, &mut name);
+        if name.is_null() {
+            return Symbol::Other;
+        }
+        let name = decode_c(name).into_owned();
+        match (!library.is_null())
+            .then(|| decode_c(library))
+            .as_deref()
+            .map(|path| path.trim_start_matches("$libdir/"))
+        {
+            None => Symbol::Server(name),
+            Some("vector") => Symbol::Pgvector(name),
+            Some("pg_decay") => Symbol::Ours(name),
+            Some(_) => Symbol::Other,
+        }
+    }
+}
+
+pub fn function_schema(function: Oid) -> Oid {
+    // SAFETY: a plain cache look-up.
+    unsafe { pg_sys::get_func_namespace(function) }
+}
+
+/// The type under any domains.
+pub fn base_type(of: Oid) -> Oid {
+    // SAFETY: a plain cache look-up, of a type that exists.
+    if of == pg_sys::InvalidOid { of } else { unsafe { pg_sys::getBaseType(of) } }
+}
+
+pub fn is_enum(of: Oid) -> bool {
+    // SAFETY: a plain cache look-up.
+    unsafe { pg_sys::type_is_enum(of) }
+}
+
+pub fn relation_named(schema: Oid, name: &CStr) -> Option<Oid> {
+    // SAFETY: a plain cache look-up.
+    Some(unsafe { pg_sys::get_relname_relid(name.as_ptr(), schema) })
+        .filter(|&oid| oid != pg_sys::InvalidOid)
+}

@@ -1,0 +1,144 @@
+//! Expression trees, read-only.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use pgrx::pg_sys::{self, NodeTag, Oid};
+
+use super::catalog::{self, Symbol};
+use super::list;
+use super::value::Value;
+
+/// An expression in a query or a plan.
+#[derive(Clone, Copy)]
+pub struct Expr(NonNull<pg_sys::Node>);
+
+/// A call of a function, be it written as an operator or a cast.
+pub struct Application {
+    pub function: Oid,
+    pub operator: Option<Oid>,
+    pub collation: Oid,
+    pub args: Vec<Expr>,
+    /// Set for a cast: whether the user wrote it.
+    pub explicit_cast: Option<bool>,
+}
+
+impl Application {
+    pub fn symbol(&self) -> Symbol {
+        catalog::symbol(self.function)
+    }
+}
+
+impl PartialEq for Expr {
+    fn eq(&self, other: &Self) -> bool {
+        // SAFETY: both are nodes.
+        unsafe { pg_sys::equal(self.raw().cast(), other.raw().cast()) }
+    }
+}
+
+impl Expr {
+    /// # Safety
+    /// `node` must be NULL or an expression.
+    pub(super) unsafe fn new(node: *mut pg_sys::Node) -> Option<Self> {
+        NonNull::new(node).map(Self)
+    }
+
+    /// # Safety
+    /// `exprs` must be a list of expressions.
+    pub(super) unsafe fn list(exprs: *const pg_sys::List) -> Vec<Self> {
+        // SAFETY: promised by the caller.
+        unsafe { list::items(exprs).filter_map(|node| Self::new(node)).collect() }
+    }
+
+    pub(super) fn raw(self) -> *mut pg_sys::Node {
+        self.0.as_ptr()
+    }
+
+    /// # Safety
+    /// `T` must be the struct of `tag`.
+    pub(super) unsafe fn cast<'a, T>(self, tag: NodeTag) -> Option<&'a T> {
+        // SAFETY: every node starts with its tag, and the caller names the struct.
+        unsafe { ((*self.raw()).type_ == tag).then(|| &*self.raw().cast()) }
+    }
+
+    /// The type of the result, under any domains.
+    pub fn type_oid(self) -> Oid {
+        // SAFETY: the node is an expression.
+        catalog::base_type(unsafe { pg_sys::exprType(self.raw()) })
+    }
+
+    /// The expression under any casts that leave the bytes alone, as from `varchar` to `text`.
+    pub fn unlabeled(self) -> Self {
+        // SAFETY: the struct fits the tag, and its argument is an expression.
+        let inner = unsafe {
+            self.cast::<pg_sys::RelabelType>(NodeTag::T_RelabelType)
+                .and_then(|cast| Self::new(cast.arg.cast()))
+        };
+        inner.map_or(self, Self::unlabeled)
+    }
+
+    pub fn application(self) -> Option<Application> {
+        // SAFETY: each struct fits its tag, and holds a list of expressions.
+        unsafe {
+            if let Some(call) = self.cast::<pg_sys::OpExpr>(NodeTag::T_OpExpr) {
+                let (function, collation) = (pg_sys::get_opcode(call.opno), call.inputcollid);
+                return Some(Application {
+                    function,
+                    operator: Some(call.opno),
+                    collation,
+                    args: Self::list(call.args),
+                    explicit_cast: None,
+                });
+            }
+            let call = self.cast::<pg_sys::FuncExpr>(NodeTag::T_FuncExpr)?;
+            let explicit_cast = match call.funcformat {
+                pg_sys::CoercionForm::COERCE_EXPLICIT_CAST => Some(true),
+                pg_sys::CoercionForm::COERCE_IMPLICIT_CAST => Some(false),
+                _ => None,
+            };
+            Some(Application {
+                function: call.funcid,
+                operator: None,
+                collation: call.inputcollid,
+                args: Self::list(call.args),
+                explicit_cast,
+            })
+        }
+    }
+
+    /// A constant's value. The inner `None` is NULL.
+    pub fn constant(self) -> Option<Option<Value<'static>>> {
+        // SAFETY: the struct fits the tag.
+        let constant = unsafe { self.cast::<pg_sys::Const>(NodeTag::T_Const) }?;
+        Some(Value::new(constant.constvalue, constant.constisnull))
+    }
+
+    /// Whether this is a parameter that a client or PL/pgSQL binds.
+    pub fn is_bound_parameter(self) -> bool {
+        // SAFETY: the struct fits the tag.
+        unsafe { self.cast::<pg_sys::Param>(NodeTag::T_Param) }
+            .is_some_and(|param| param.paramkind == pg_sys::ParamKind::PARAM_EXTERN)
+    }
+
+    /// Whether the expression reads a column of the current row.
+    pub fn has_columns(self) -> bool {
+        // SAFETY: the node is an expression.
+        unsafe { pg_sys::contain_var_clause(self.raw()) }
+    }
+
+    /// Whether `test` holds for this expression or any inside it.
+    pub fn any(self, mut test: &dyn Fn(Self) -> bool) -> bool {
+        #[pgrx::pg_guard]
+        unsafe extern "C-unwind" fn visit(node: *mut pg_sys::Node, test: *mut c_void) -> bool {
+            // SAFETY: `test` is the reference below, and the walker passes NULL or a node.
+            unsafe {
+                Expr::new(node).is_some_and(|expr| {
+                    (*test.cast::<&dyn Fn(Expr) -> bool>())(expr)
+                        || pg_sys::expression_tree_walker(node, Some(visit), test)
+                })
+            }
+        }
+        // SAFETY: `test` outlives the walk.
+        unsafe { visit(self.raw(), (&raw mut test).cast()) }
+    }
+}

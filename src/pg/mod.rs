@@ -1,0 +1,32 @@
+//! Wrappers over PostgreSQL's C interface. All `unsafe` code and every per-version `cfg` is here.
+//!
+//! Two rules hold throughout, and safety notes rely on them. A wrapper is only made from a
+//! pointer that PostgreSQL handed to the current call, and is not kept past the life of that
+//! pointer's memory context. And a [`value::Value`] is only read as the type that its SQL
+//! declaration or a catalog check gives it.
+
+pub mod call;
+pub mod catalog;
+pub mod error;
+pub mod expr;
+pub mod list;
+pub mod memory;
+pub mod session;
+pub mod support;
+pub mod table;
+pub mod value;
+
+pub use pgrx::pg_sys::Oid;
+
+/// The built-in types that the extension tells apart.
+pub mod types {
+    pub use pgrx::pg_sys::{
+        DATEOID as DATE, FLOAT8OID as FLOAT8, INT4OID as INT4, TEXTOID as TEXT,
+        TIMESTAMPOID as TIMESTAMP, TIMESTAMPTZOID as TIMESTAMPTZ,
+    };
+}
+
+pgrx::pg_module_magic!(name, version);
+
+pgrx::extension_sql_file!("../../sql/config.sql", name = "config", bootstrap);
+pgrx::extension_sql_file!("../../sql/scoring.sql", name = "scoring");

@@ -1,0 +1,75 @@
+//! The planner's requests to a function's support function.
+
+use pgrx::pg_sys::{self, NodeTag};
+
+use super::call::Call;
+use super::expr::Expr;
+use super::list;
+use super::value::{Output, Value, decode_c};
+
+/// The answer that leaves the planner to do as it would have.
+pub struct NoAdvice;
+
+impl Output for NoAdvice {
+    fn into_value(self) -> Option<Value<'static>> {
+        Value::new(pg_sys::Datum::null(), false)
+    }
+}
+
+/// An expression, with the queries around it from the outermost in.
+pub struct Located {
+    pub expr: Expr,
+    queries: Vec<*mut pg_sys::Query>,
+}
+
+impl Located {
+    /// The first argument of the call that the planner is about to simplify, if that is its request.
+    pub fn first_argument(call: &Call) -> Option<Self> {
+        // SAFETY: a support function takes a node. This kind holds a call and perhaps the planner.
+        unsafe {
+            let request = Expr::new(call.arg(0)?.0.cast_mut_ptr())?;
+            let request = request
+                .cast::<pg_sys::SupportRequestSimplify>(NodeTag::T_SupportRequestSimplify)?;
+            let levels =
+                std::iter::successors(request.root.as_ref(), |level| level.parent_root.as_ref());
+            let mut queries: Vec<_> = levels.map(|level| level.parse).collect();
+            queries.reverse();
+            Some(Self { expr: *Expr::list((*request.fcall).args).first()?, queries })
+        }
+    }
+
+    /// The expression behind a column of a subquery or of a WITH query.
+    pub fn definition(mut self) -> Option<Self> {
+        // SAFETY: each pointer of the parse tree is checked for NULL, and each position for range.
+        unsafe {
+            let column = self.expr.cast::<pg_sys::Var>(NodeTag::T_Var)?;
+            let tables = self.climb(column.varlevelsup)?.rtable;
+            let table = &*list::items::<pg_sys::RangeTblEntry>(tables)
+                .nth((column.varno as usize).checked_sub(1)?)?;
+            let query = match table.rtekind {
+                pg_sys::RTEKind::RTE_SUBQUERY => table.subquery,
+                pg_sys::RTEKind::RTE_CTE if !table.self_reference => {
+                    let mut named = list::items::<pg_sys::CommonTableExpr>(
+                        self.climb(table.ctelevelsup)?.cteList,
+                    );
+                    (*named.find(|&cte| decode_c((*cte).ctename) == decode_c(table.ctename))?)
+                        .ctequery
+                        .cast()
+                }
+                _ => return None,
+            };
+            let select =
+                query.as_ref().filter(|query| query.commandType == pg_sys::CmdType::CMD_SELECT)?;
+            let target = pg_sys::get_tle_by_resno(select.targetList, column.varattno).as_ref()?;
+            self.queries.push(query);
+            Some(Self { expr: Expr::new(target.expr.cast())?, queries: self.queries })
+        }
+    }
+
+    /// Leaves `levels` queries, and returns the one that is then innermost.
+    fn climb(&mut self, levels: u32) -> Option<&pg_sys::Query> {
+        self.queries.truncate(self.queries.len().checked_sub(levels as usize)?);
+        // SAFETY: the planner's queries live until planning ends.
+        unsafe { self.queries.last()?.as_ref() }
+    }
+}

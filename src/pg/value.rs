@@ -1,0 +1,164 @@
+//! SQL values, in and out. Rust sees text as UTF-8, whatever the database's encoding.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, CString, c_char};
+use std::marker::PhantomData;
+
+use pgrx::{IntoDatum, pg_sys, varlena};
+use rank::error::{Class, excerpt};
+use rank::{Error, Result};
+
+const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
+
+/// A value that is not NULL. See the module's parent for the rule on reading it.
+#[derive(Clone, Copy)]
+pub struct Value<'a>(pub(super) pg_sys::Datum, PhantomData<&'a ()>);
+
+impl<'a> Value<'a> {
+    #[inline]
+    pub(super) fn new(datum: pg_sys::Datum, is_null: bool) -> Option<Self> {
+        (!is_null).then_some(Self(datum, PhantomData))
+    }
+
+    /// A `float8`.
+    #[inline]
+    pub fn float(self) -> f64 {
+        f64::from_bits(self.0.value() as u64)
+    }
+
+    /// A `bigint`, `timestamp` or `timestamptz`.
+    #[inline]
+    pub fn int64(self) -> i64 {
+        self.0.value() as i64
+    }
+
+    /// An `integer`, a `date` or an enum's OID.
+    #[inline]
+    pub fn int32(self) -> i32 {
+        self.0.value() as i32
+    }
+
+    /// The contents of a variable-length value, expanded into the current memory context if need be.
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        let mut stored = self.0.cast_mut_ptr::<pg_sys::varlena>();
+        // SAFETY: the value is of a variable-length type, and is read only once it is expanded.
+        unsafe {
+            if varlena::varatt_is_1b_e(stored)
+                || !(varlena::varatt_is_1b(stored) || varlena::varatt_is_4b_u(stored))
+            {
+                stored = pg_sys::pg_detoast_datum_packed(stored);
+            }
+            varlena::varlena_to_byte_slice(stored)
+        }
+    }
+
+    /// A variable-length value as it lies in its row: perhaps compressed, or a TOAST pointer.
+    /// Within a statement, equal bytes mean equal values.
+    #[inline]
+    pub fn stored(self) -> &'a [u8] {
+        let stored = self.0.cast_mut_ptr::<pg_sys::varlena>();
+        // SAFETY: the header of a variable-length value gives its whole size.
+        unsafe { std::slice::from_raw_parts(stored.cast(), varlena::varsize_any(stored)) }
+    }
+
+    /// A `text` or `varchar`.
+    #[inline]
+    pub fn text(self) -> Cow<'a, str> {
+        decode(self.bytes())
+    }
+
+    /// An enum's label.
+    pub fn label(self) -> Cow<'a, str> {
+        self.output(pg_sys::F_ENUM_OUT)
+    }
+
+    /// A `jsonb`.
+    pub fn json(self) -> Result<serde_json::Value> {
+        let text = self.output(pg_sys::F_JSONB_OUT);
+        serde_json::from_str(&text).map_err(|cause| {
+            let message = format!("cannot read {}: {cause}", excerpt(&text));
+            Error::new(
+                Class::OutOfRange,
+                message,
+                "Use numbers that fit a float8, and less nesting.",
+            )
+        })
+    }
+
+    fn output(self, function: u32) -> Cow<'a, str> {
+        // SAFETY: `function` is the output function of the value's type, and returns a C string.
+        unsafe { decode_c(pg_sys::OidOutputFunctionCall(function.into(), self.0)) }
+    }
+}
+
+pub(super) fn database_is_utf8() -> bool {
+    // SAFETY: reads a variable that is set when the session starts.
+    unsafe { pg_sys::GetDatabaseEncoding() == UTF8 }
+}
+
+/// Text in the database's encoding, as UTF-8.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    if bytes.is_ascii() || database_is_utf8() {
+        return String::from_utf8_lossy(bytes);
+    }
+    // SAFETY: the result is the argument itself, or a new C string.
+    unsafe {
+        if pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_SQL_ASCII as i32 {
+            // Bytes with no declared meaning: read them as UTF-8 if they can be, else as Latin-1.
+            return str::from_utf8(bytes)
+                .map_or_else(|_| bytes.iter().map(|&b| char::from(b)).collect(), Cow::from);
+        }
+        CStr::from_ptr(pg_sys::pg_server_to_any(bytes.as_ptr().cast(), bytes.len() as i32, UTF8))
+            .to_string_lossy()
+    }
+}
+
+/// # Safety
+/// `text` must be a C string that lives for `'a`.
+pub(super) unsafe fn decode_c<'a>(text: *const c_char) -> Cow<'a, str> {
+    // SAFETY: promised by the caller.
+    decode(unsafe { CStr::from_ptr(text) }.to_bytes())
+}
+
+/// A C string in the database's encoding and the current memory context.
+pub(super) fn encode(text: &str) -> *mut c_char {
+    let source = CString::new(text).expect("text from PostgreSQL holds no NUL");
+    // SAFETY: both calls read a C string, and the second copies it.
+    unsafe { pg_sys::pstrdup(pg_sys::pg_any_to_server(source.as_ptr(), text.len() as i32, UTF8)) }
+}
+
+/// What a function can return. `None` is NULL.
+pub trait Output {
+    fn into_value(self) -> Option<Value<'static>>;
+}
+
+macro_rules! output_as_pgrx_does {
+    ($($rust:ty),*) => {$(
+        impl Output for $rust {
+            #[inline]
+            fn into_value(self) -> Option<Value<'static>> {
+                Value::new(self.into_datum()?, false)
+            }
+        }
+    )*};
+}
+output_as_pgrx_does!(f64, i64, i32, bool, Vec<u8>);
+
+impl Output for serde_json::Value {
+    fn into_value(self) -> Option<Value<'static>> {
+        let text = encode(&self.to_string());
+        // SAFETY: `jsonb_in` takes a C string.
+        let datum = unsafe {
+            pg_sys::OidInputFunctionCall(pg_sys::F_JSONB_IN.into(), text, pg_sys::InvalidOid, -1)
+        };
+        Value::new(datum, false)
+    }
+}
+
+impl<T: Output> Output for Option<T> {
+    #[inline]
+    fn into_value(self) -> Option<Value<'static>> {
+        self?.into_value()
+    }
+}
