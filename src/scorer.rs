@@ -5,6 +5,7 @@ use rank::Result;
 use rank::curve::Fade;
 use rank::name::fold_into;
 use rank::policy::Policy;
+use serde::{Deserialize, Serialize};
 
 use crate::pg::value::Value;
 use crate::pg::{Oid, catalog};
@@ -15,7 +16,7 @@ const MAX_SPELLINGS: usize = 16_384;
 const MAX_CACHED_TYPES: usize = 500_000;
 
 /// What holds the type of a note.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TypeColumn {
     Text,
     Enum,

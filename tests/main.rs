@@ -2,8 +2,13 @@
 
 mod config;
 mod curves;
+mod differential;
+mod generator;
 mod installation;
+mod planning;
 mod policies;
 mod scoring;
+mod sketches;
 mod support;
+mod top_k;
 mod visibility;

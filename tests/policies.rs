@@ -75,7 +75,7 @@ fn concurrent_applies_leave_one_whole_policy() {
     let second = std::thread::spawn(move || {
         other.run(r#"SELECT decay_apply('{"types": {"b": {}}}', 'new')"#)
     });
-    db.await_rows("SELECT count(*) FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))", &["1"]);
+    db.await_blocking();
     db.run("COMMIT");
     second.join().unwrap();
     let policy = db.json("SELECT decay_policy('new')");

@@ -163,6 +163,11 @@ impl Db {
         }
     }
 
+    /// Waits until another session waits for this one.
+    pub fn await_blocking(&mut self) {
+        self.await_rows("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))", &["t"]);
+    }
+
     /// Waits until `standby` has replayed all that this server has written.
     pub fn await_replay(&mut self, standby: &mut Db) {
         let written = self.one("SELECT pg_current_wal_flush_lsn()");

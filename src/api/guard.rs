@@ -6,8 +6,8 @@ use rank::{Error, Result};
 use crate::pg::call::Call;
 use crate::pg::expr::Expr;
 use crate::pg::support::{Located, NoAdvice};
+use crate::pg::vector::Distance;
 use crate::pg::{session, types};
-use crate::recognize::Distance;
 
 /// The planner calls this for every scoring call. That also loads the library in time for the
 /// first query of a connection to get the indexed plan.

@@ -3,6 +3,7 @@
 mod guard;
 mod policy;
 mod score;
+mod sketch;
 
 crate::pg::call::export! {
     "decay_score" => score::score,
@@ -10,6 +11,7 @@ crate::pg::call::export! {
     "decay_explain" => score::explain,
     "decay_recency" => score::recency,
     "decay_similarity" => score::similarity,
+    "decay_sketch" => sketch::sketch,
     "decay_support" => guard::support,
     "decay_policy" => policy::policy,
     "decay_complete_policy" => policy::complete,

@@ -1,65 +1,20 @@
 //! The scoring functions.
 
-use rank::curve::{self, Curve, Fade, Micros};
+use rank::Result;
+use rank::curve::{self, Curve, Fade};
 use rank::json::number;
 use rank::name::Keyword;
-use rank::policy::{Policy, fade_json};
+use rank::policy::fade_json;
 use rank::score::{Mix, checked_similarity};
 use rank::similarity::Kind;
-use rank::{Error, Result};
 use serde_json::{Value as Json, json};
 
 use super::guard;
-use crate::config;
-use crate::pg::Oid;
+use crate::arguments::{NOTE_TYPE, NOW, SIM, Source, TS, checked_now};
 use crate::pg::call::Call;
 use crate::pg::session::View;
 use crate::pg::value::Value;
 use crate::scorer::{Scorer, Scorers, TypeColumn};
-
-const SIM: usize = 0;
-const TS: usize = 1;
-const NOTE_TYPE: usize = 2;
-const NOW: usize = 3;
-
-/// Where a scoring function gets its policy.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Source {
-    /// `decay_score(sim, ts, note_type, now, alpha, profile)`
-    Profile,
-    /// `decay_score_with(sim, ts, note_type, now, policy)`
-    Argument,
-}
-
-impl Source {
-    /// The position of the argument that names or holds the policy.
-    #[inline]
-    pub fn position(self) -> usize {
-        match self {
-            Self::Profile => 5,
-            Self::Argument => 4,
-        }
-    }
-
-    /// The position of the argument that overrides alpha.
-    #[inline]
-    pub fn alpha_position(self) -> Option<usize> {
-        (self == Self::Profile).then_some(4)
-    }
-
-    pub fn load(self, schema: Oid, argument: Option<Value>) -> Result<Policy> {
-        match (self, argument) {
-            (Self::Profile, Some(name)) => config::read(schema, &name.text()),
-            (Self::Argument, Some(policy)) => Policy::from_json(&policy.json()?),
-            (Self::Profile, None) => {
-                Err(Error::null("profile", "Leave it out for the profile 'default'."))
-            }
-            (Self::Argument, None) => {
-                Err(Error::null("policy", "Pass decay_policy(), or '{}' for the defaults."))
-            }
-        }
-    }
-}
 
 /// What one place in a query remembers between rows.
 struct Site {
@@ -143,17 +98,6 @@ impl Parts {
     #[inline(always)]
     fn score(&self) -> f64 {
         self.mix.score(self.sim, self.fade.recency(self.age_hours))
-    }
-}
-
-#[inline]
-pub fn checked_now(now: Option<Value>) -> Result<Micros> {
-    const HINT: &str = "Pass the moment that ages are measured from, such as now().";
-    match now.map(Value::int64) {
-        Some(now) if curve::is_finite(now) => Ok(now),
-        Some(Micros::MAX) => Err(Error::invalid("now must be finite, got infinity", HINT)),
-        Some(_) => Err(Error::invalid("now must be finite, got -infinity", HINT)),
-        None => Err(Error::null("now", HINT)),
     }
 }
 

@@ -50,6 +50,29 @@ pub fn base_type(of: Oid) -> Oid {
     if of == pg_sys::InvalidOid { of } else { unsafe { pg_sys::getBaseType(of) } }
 }
 
+/// The C function that reads the type from text, which tells whose type it is.
+pub fn type_reader(of: Oid) -> Symbol {
+    let (mut function, mut parameter) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
+    // SAFETY: a plain cache look-up.
+    unsafe { pg_sys::getTypeInputInfo(of, &mut function, &mut parameter) };
+    symbol(function)
+}
+
+pub fn type_name(of: Oid) -> String {
+    // SAFETY: the result is a new C string.
+    unsafe { decode_c(pg_sys::format_type_be(of)).into_owned() }
+}
+
+pub fn relation_name(relation: Oid) -> String {
+    // SAFETY: the result is NULL or a new C string.
+    unsafe {
+        pg_sys::get_rel_name(relation)
+            .as_ref()
+            .map(|name| decode_c(name).into_owned())
+            .unwrap_or_default()
+    }
+}
+
 pub fn is_enum(of: Oid) -> bool {
     // SAFETY: a plain cache look-up.
     unsafe { pg_sys::type_is_enum(of) }

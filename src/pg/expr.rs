@@ -126,6 +126,57 @@ impl Expr {
         unsafe { pg_sys::contain_var_clause(self.raw()) }
     }
 
+    /// Whether the expression gives the same result each time for the same row, at no great cost.
+    pub fn is_repeatable(self) -> bool {
+        let node = self.raw();
+        // SAFETY: the node is an expression, and aggregates are only sought where no subquery is.
+        unsafe {
+            !(pg_sys::contain_volatile_functions(node)
+                || pg_sys::contain_subplans(node)
+                || pg_sys::contain_agg_clause(node)
+                || pg_sys::contain_window_function(node)
+                || pg_sys::expression_returns_set(node))
+        }
+    }
+
+    /// Whether the expression has one value throughout a scan.
+    pub fn is_fixed(self) -> bool {
+        self.constant().is_some() || !self.has_columns() && self.is_repeatable()
+    }
+
+    /// The number in parentheses after the type, as in `vector(384)`.
+    pub fn type_modifier(self) -> Option<usize> {
+        // SAFETY: the node is an expression.
+        unsafe { pg_sys::exprTypmod(self.raw()) }.try_into().ok()
+    }
+
+    /// The enum under a cast to text.
+    pub fn enum_under_cast(self) -> Option<Self> {
+        // SAFETY: the struct fits the tag, and its argument is an expression.
+        let inner = unsafe {
+            Self::new(self.cast::<pg_sys::CoerceViaIO>(NodeTag::T_CoerceViaIO)?.arg.cast())
+        };
+        inner.filter(|inner| catalog::is_enum(inner.type_oid()))
+    }
+
+    /// `left operator ANY (array)`, as an application of the operator to `left` and the array.
+    pub fn any_of_array(self) -> Option<Application> {
+        // SAFETY: the struct fits the tag, and holds a list of expressions.
+        unsafe {
+            let test = self
+                .cast::<pg_sys::ScalarArrayOpExpr>(NodeTag::T_ScalarArrayOpExpr)
+                .filter(|test| test.useOr)?;
+            let (function, args) = (pg_sys::get_opcode(test.opno), Self::list(test.args));
+            Some(Application {
+                function,
+                operator: Some(test.opno),
+                collation: test.inputcollid,
+                args,
+                explicit_cast: None,
+            })
+        }
+    }
+
     /// Whether `test` holds for this expression or any inside it.
     pub fn any(self, mut test: &dyn Fn(Self) -> bool) -> bool {
         #[pgrx::pg_guard]

@@ -1,5 +1,7 @@
 //! Ties Rust values to PostgreSQL's memory contexts and resource owners.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use pgrx::{PgMemoryContexts, pg_sys};
 
 /// Moves `value` to the heap, and drops it when `context` is reset, be it after an error.
@@ -7,7 +9,37 @@ use pgrx::{PgMemoryContexts, pg_sys};
 /// # Safety
 /// `context` must be a live memory context.
 pub(super) unsafe fn attach<T>(context: pg_sys::MemoryContext, value: T) -> *mut T {
-    PgMemoryContexts::For(context).leak_and_drop_on_delete(value)
+    let attached = PgMemoryContexts::For(context).leak_and_drop_on_delete(Attached(Some(value)));
+    // SAFETY: the pointer is to the value that was just moved.
+    unsafe { (*attached).0.as_mut().expect("just set") }
+}
+
+/// Set while a memory context takes its Rust values with it.
+static CONTEXT_IS_DYING: AtomicBool = AtomicBool::new(false);
+
+struct Attached<T>(Option<T>);
+
+impl<T> Drop for Attached<T> {
+    fn drop(&mut self) {
+        CONTEXT_IS_DYING.store(true, Relaxed);
+        self.0 = None;
+        CONTEXT_IS_DYING.store(false, Relaxed);
+    }
+}
+
+/// Runs `work` with `context` as the current memory context.
+///
+/// # Safety
+/// `context` must be a live memory context.
+#[inline]
+pub(super) unsafe fn within<T>(context: pg_sys::MemoryContext, work: impl FnOnce() -> T) -> T {
+    // SAFETY: both contexts are live. After an error, PostgreSQL picks the context itself.
+    unsafe {
+        let previous = pg_sys::MemoryContextSwitchTo(context);
+        let result = work();
+        pg_sys::MemoryContextSwitchTo(previous);
+        result
+    }
 }
 
 /// A resource that is released on leaving its scope. After an error the transaction's resource
@@ -27,7 +59,7 @@ impl<T: Copy> Scoped<T> {
 
 impl<T: Copy> Drop for Scoped<T> {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
+        if !std::thread::panicking() && !CONTEXT_IS_DYING.load(Relaxed) {
             // SAFETY: promised by the caller of `new`.
             unsafe { (self.release)(self.raw) }
         }

@@ -5,24 +5,33 @@
 //! pointer's memory context. And a [`value::Value`] is only read as the type that its SQL
 //! declaration or a catalog check gives it.
 
+pub mod btree;
 pub mod call;
 pub mod catalog;
+pub mod custom_scan;
 pub mod error;
 pub mod expr;
 pub mod list;
 pub mod memory;
+pub mod node;
+pub mod page;
+pub mod paths;
+pub mod planner;
 pub mod session;
+pub mod settings;
+pub mod sort;
 pub mod support;
 pub mod table;
 pub mod value;
+pub mod vector;
 
 pub use pgrx::pg_sys::Oid;
 
 /// The built-in types that the extension tells apart.
 pub mod types {
     pub use pgrx::pg_sys::{
-        DATEOID as DATE, FLOAT8OID as FLOAT8, INT4OID as INT4, TEXTOID as TEXT,
-        TIMESTAMPOID as TIMESTAMP, TIMESTAMPTZOID as TIMESTAMPTZ,
+        DATEOID as DATE, FLOAT4ARRAYOID as FLOAT4_ARRAY, FLOAT8OID as FLOAT8, INT4OID as INT4,
+        TEXTOID as TEXT, TIMESTAMPOID as TIMESTAMP, TIMESTAMPTZOID as TIMESTAMPTZ,
     };
 }
 
@@ -30,3 +39,4 @@ pgrx::pg_module_magic!(name, version);
 
 pgrx::extension_sql_file!("../../sql/config.sql", name = "config", bootstrap);
 pgrx::extension_sql_file!("../../sql/scoring.sql", name = "scoring");
+pgrx::extension_sql_file!("../../sql/sketch.sql", name = "sketch");

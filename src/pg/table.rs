@@ -173,9 +173,12 @@ impl TableScan {
         }
     }
 
+    pub(super) fn raw(&self) -> pg_sys::TableScanDesc {
+        self.0.raw
+    }
+
     /// Puts the next row into `slot`, which must be one for this table.
-    #[inline]
-    pub fn next(&mut self, slot: Slot) -> bool {
+    fn next(&mut self, slot: Slot) -> bool {
         // SAFETY: the scan is open, and the slot fits its table.
         unsafe { pg_sys::table_scan_getnextslot(self.0.raw, FORWARD, slot.0) }
     }

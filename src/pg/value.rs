@@ -86,6 +86,39 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// The elements of an array. `None` is NULL.
+    pub fn elements(self) -> Vec<Option<Value<'a>>> {
+        let (mut length, mut by_value, mut align) = (0, false, 0);
+        let (mut values, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
+        // SAFETY: the value is an array, and both results have `count` items.
+        unsafe {
+            let array = pg_sys::pg_detoast_datum(self.0.cast_mut_ptr()).cast::<pg_sys::ArrayType>();
+            let element = (*array).elemtype;
+            pg_sys::get_typlenbyvalalign(element, &mut length, &mut by_value, &mut align);
+            pg_sys::deconstruct_array(
+                array,
+                element,
+                length.into(),
+                by_value,
+                align,
+                &mut values,
+                &mut nulls,
+                &mut count,
+            );
+            (0..count as usize).map(|at| Value::new(*values.add(at), *nulls.add(at))).collect()
+        }
+    }
+
+    /// A `real`.
+    pub fn real(self) -> f32 {
+        f32::from_bits(self.0.value() as u32)
+    }
+
+    /// An `integer`, `bigint`, `date`, `timestamp` or `timestamptz`.
+    pub fn integer(value: i64) -> Self {
+        Self(value.into(), PhantomData)
+    }
+
     fn output(self, function: u32) -> Cow<'a, str> {
         // SAFETY: `function` is the output function of the value's type, and returns a C string.
         unsafe { decode_c(pg_sys::OidOutputFunctionCall(function.into(), self.0)) }

@@ -1,6 +1,10 @@
 //! Times pg_decay beside its alternatives, and prints the figures as Markdown.
 
 mod corpus;
+mod exact;
+mod hard;
+mod plot;
+mod race;
 mod report;
 mod scoring;
 mod server;
@@ -24,6 +28,9 @@ struct Options {
     /// decay_bench, and later runs reuse them
     #[arg(long, value_name = "CONNINFO")]
     connect: Option<postgres::Config>,
+    /// A directory to draw the documentation's pictures into
+    #[arg(long)]
+    plots: Option<PathBuf>,
     /// How many different queries each contender answers
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
     queries: u16,
@@ -33,7 +40,14 @@ struct Options {
 enum Suite {
     /// Scoring per row and per statement
     Scoring,
-    Load,
+    /// The exact plan against a full scan
+    Exact,
+    /// Recall against latency, for the exact plan and each alternative
+    Tradeoff,
+    /// Data and queries on which the index is of little help
+    Hard,
+    /// Building the index, and inserting into it
+    Build,
 }
 
 fn main() -> Result<()> {
@@ -43,14 +57,10 @@ fn main() -> Result<()> {
     for suite in suites {
         match suite {
             Suite::Scoring => scoring::run(server)?,
-            Suite::Load => {
-                for n in ["busy", "e5", "wide", "big"] {
-                    let w = server.workload(n)?;
-                    if n.starts_with('b') {
-                        server.index(&w, "hnsw", server::HNSW)?;
-                    }
-                }
-            }
+            Suite::Exact => exact::speed(server)?,
+            Suite::Tradeoff => exact::tradeoff(server, options.plots.as_deref())?,
+            Suite::Hard => hard::run(server)?,
+            Suite::Build => exact::build(server)?,
         }
     }
     Ok(())

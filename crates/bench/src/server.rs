@@ -33,9 +33,19 @@ pub struct Server {
 }
 
 /// A loaded table, and the queries that go with it.
+#[derive(Clone)]
 pub struct Workload {
     pub table: String,
     pub queries: Vec<Vector>,
+    /// For warming up.
+    pub spare_queries: Vec<Vector>,
+}
+
+impl Workload {
+    /// With no more than `count` queries.
+    pub fn first(&self, count: usize) -> Self {
+        Self { queries: self.queries.iter().take(count).cloned().collect(), ..self.clone() }
+    }
 }
 
 impl Server {
@@ -69,6 +79,15 @@ impl Server {
 
     pub fn float(&mut self, sql: &str) -> Result<f64> {
         Ok(self.client.query_one(&format!("SELECT ({sql})::float8"), &[])?.get(0))
+    }
+
+    /// The one text column that `sql` returns.
+    pub fn texts(&mut self, sql: &str) -> Result<Vec<String>> {
+        Ok(self.client.query(sql, &[])?.iter().map(|row| row.get(0)).collect())
+    }
+
+    pub fn vector_type(&mut self) -> Result<Type> {
+        Ok(self.client.prepare("SELECT NULL::vector")?.columns()[0].type_().clone())
     }
 
     /// Creates an index on the workload's table, unless an earlier suite did.
@@ -121,13 +140,14 @@ impl Server {
             self.run(&format!("ALTER TABLE {name} ADD PRIMARY KEY (id); COMMIT"))?;
             self.run(&format!("VACUUM ANALYZE {name}"))?;
         }
-        let rows = self.client.query(
-            &format!("SELECT embedding FROM {name}_queries ORDER BY id LIMIT {}", self.query_count),
-            &[],
-        )?;
+        let rows =
+            self.client.query(&format!("SELECT embedding FROM {name}_queries ORDER BY id"), &[])?;
+        let queries = || rows.iter().map(|row| row.get(0));
+        let spare_queries = queries().rev().take(100).collect();
         Ok(Workload {
             table: name.to_owned(),
-            queries: rows.iter().map(|row| row.get(0)).collect(),
+            queries: queries().take(self.query_count).collect(),
+            spare_queries,
         })
     }
 
@@ -138,7 +158,7 @@ impl Server {
             self.run(definition)?;
             self.run(&format!("VACUUM ANALYZE {name}"))?;
         }
-        Ok(Workload { table: name.to_owned(), queries: source.queries.clone() })
+        Ok(Workload { table: name.to_owned(), ..source.clone() })
     }
 
     fn has(&mut self, table: &str) -> Result<bool> {
@@ -149,7 +169,7 @@ impl Server {
     }
 
     fn copy(&mut self, table: &str, notes: Vec<Note>) -> Result<()> {
-        let vector = self.client.prepare("SELECT NULL::vector")?.columns()[0].type_().clone();
+        let vector = self.vector_type()?;
         let types = [Type::INT4, Type::TEXT, Type::TEXT, Type::TIMESTAMPTZ, Type::TEXT, vector];
         let mut writer = BinaryCopyInWriter::new(
             self.client.copy_in(&format!("COPY {table} FROM STDIN BINARY"))?,

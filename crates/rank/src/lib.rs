@@ -1,5 +1,6 @@
 //! The mathematics of pg_decay. Nothing here needs a server.
 
+pub mod bound;
 pub mod curve;
 pub mod error;
 pub mod json;
@@ -7,5 +8,7 @@ pub mod name;
 pub mod policy;
 pub mod score;
 pub mod similarity;
+pub mod sketch;
+pub mod top;
 
 pub use error::{Error, Result};

@@ -1,10 +1,12 @@
 //! Puts distances and text-search scores on the similarity scale.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, Result, spelled};
 use crate::name::Keyword;
 
 /// What a value measures.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     CosineDistance,
     L2Distance,

@@ -1,0 +1,117 @@
+use rand::prelude::*;
+use rand_distr::StandardNormal;
+
+use super::*;
+
+/// Dense, sparse, constant, one-hot and lopsided vectors, of very different lengths.
+fn vector(random: &mut SmallRng, dimensions: usize) -> Vec<f32> {
+    let (shape, hot) = (random.random_range(0..6), random.random_range(0..dimensions));
+    let scale = [1.0, 1.0, 1e-6, 3e4, 1e-20, 1e18].choose(random).copied().unwrap();
+    let value = |at: usize| match (shape, random.sample::<f32, _>(StandardNormal)) {
+        (0, normal) if normal > 1.5 => normal,
+        (0, _) => 0.0,
+        (1, _) => 1.0,
+        (2, _) => f32::from(at == hot),
+        (3, normal) => normal / (1 + at) as f32,
+        (_, normal) => normal,
+    };
+    (0..dimensions).map(value).map(|value| value * scale).collect()
+}
+
+/// Closeness with single-precision sums, as pgvector has them.
+fn closeness(metric: Metric, a: &[f32], b: &[f32]) -> f64 {
+    let sum = |term: fn(f32, f32) -> f32| {
+        f64::from(a.iter().zip(b).map(|(a, b)| term(*a, *b)).sum::<f32>())
+    };
+    match metric {
+        Metric::Cosine => {
+            (sum(|a, b| a * b) / (sum(|a, _| a * a) * sum(|_, b| b * b)).sqrt()).clamp(-1.0, 1.0)
+        }
+        Metric::Dot => sum(|a, b| a * b),
+        Metric::L2 => -sum(|a, b| (a - b) * (a - b)).sqrt(),
+    }
+}
+
+#[test]
+fn no_row_is_closer_than_its_bound() {
+    let random = &mut SmallRng::seed_from_u64(1);
+    let mut bounded = 0;
+    for case in 0..30_000 {
+        let dimensions = random
+            .random_range(1..=[4, 40, 800][case % 3].max(if case % 100 == 0 { 16_000 } else { 0 }));
+        let row = vector(random, dimensions);
+        let sketch = encode(&row, [Bits::Four, Bits::Eight][case % 2]);
+        assert!(sketch.len() <= HEADER_BYTES + MAX_CODE_BYTES);
+        // The bound is tightest for queries near the row, and most fragile opposite it.
+        let (noise, sign) =
+            (random.random::<f32>().powi(4), [1.0, -1.0, 0.0].choose(random).copied().unwrap());
+        let query: Vec<f32> = vector(random, dimensions)
+            .iter()
+            .zip(&row)
+            .map(|(other, own)| sign * own + noise * other)
+            .collect();
+        for metric in [Metric::Cosine, Metric::Dot, Metric::L2] {
+            let Some(probe) = Probe::new(&query, metric) else { continue };
+            let Some(reading) = probe.read(&sketch) else { continue };
+            let actual = closeness(metric, &row, &query);
+            for bound in [probe.bound(reading), probe.rough_bound(reading)] {
+                assert!(
+                    actual <= bound || actual.is_nan() && bound.is_nan(),
+                    "case {case} {metric:?}: {actual} > {bound}"
+                );
+            }
+            bounded += 1;
+        }
+    }
+    assert!(bounded > 30_000, "{bounded}");
+}
+
+#[test]
+fn error_is_small_for_every_shape_and_size() {
+    let random = &mut SmallRng::seed_from_u64(2);
+    for dimensions in [64, 100, 255, 384, 511, 768, 1000, 1536, 2047] {
+        for (bits, limit) in [(Bits::Four, 0.2), (Bits::Eight, 0.04)] {
+            for _ in 0..20 {
+                let sketch = encode(&vector(random, dimensions), bits);
+                let sine = f32::from_le_bytes(sketch[12..16].try_into().unwrap());
+                assert!(sine < limit, "{dimensions} {bits:?}: {sine}");
+            }
+        }
+    }
+}
+
+#[test]
+fn vector_instructions_give_the_bits_of_portable_code() {
+    let random = &mut SmallRng::seed_from_u64(3);
+    for count in (1..300).chain([384, 1536, 2048]) {
+        let row = vector(random, count);
+        for bits in [Bits::Four, Bits::Eight] {
+            assert_eq!(encode(&row, bits), encode_portably(&row, bits));
+        }
+        let codes: Vec<u8> = (0..count).map(|_| random.random()).collect();
+        let weights: Vec<i16> = (0..count * 2).map(|_| random.random_range(-2047..=2047)).collect();
+        let (low, high) = weights.split_at(count);
+        assert_eq!(
+            kernel::weigh::<true>(&codes, &weights),
+            kernel::weigh_portably::<true>(&codes, low, high)
+        );
+        assert_eq!(
+            kernel::weigh::<false>(&codes, low),
+            kernel::weigh_portably::<false>(&codes, low, low)
+        );
+    }
+}
+
+#[test]
+fn damaged_sketches_never_panic() {
+    let random = &mut SmallRng::seed_from_u64(4);
+    for _ in 0..20_000 {
+        let row = vec![1.0; random.random_range(1..40)];
+        let (probe, mut sketch) = (Probe::new(&row, Metric::L2).unwrap(), encode(&row, Bits::Four));
+        let (at, intact) = (random.random_range(0..sketch.len()), sketch.clone());
+        sketch[at] = random.random();
+        sketch.resize(sketch.len() + random.random_range(0..3) - 1, 0);
+        let bound = probe.read(&sketch).map(|reading| probe.bound(reading));
+        assert!(bound.is_none() || sketch[0] == intact[0] && sketch[2..4] == intact[2..4]);
+    }
+}

@@ -1,0 +1,227 @@
+//! The callbacks of a custom scan, from path to plan to execution.
+
+use std::ffi::CStr;
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+
+use pgrx::PgBox;
+use pgrx::pg_sys::panic::pgrx_extern_c_guard as guard;
+use pgrx::pg_sys::{self, NodeTag};
+
+use super::memory;
+use super::node::Node;
+use super::paths::PlanData;
+use super::value::encode;
+
+pub(super) const NAME: &CStr = c"DecayScan";
+
+/// Where a scan has put its next row.
+pub enum Next {
+    /// In the scan slot, with all its columns.
+    Row,
+    /// In the result slot, as the node's parent wants it.
+    Projected,
+    End,
+}
+
+/// The Rust side of a scan. It applies the plan's filter itself.
+pub trait Provider: Sized + 'static {
+    fn begin(node: Node, data: PlanData) -> Self;
+    fn next(&mut self) -> Next;
+    fn rescan(&mut self);
+    fn explain(&self, explain: &Explain);
+}
+
+#[repr(C)]
+struct State<P> {
+    base: pg_sys::CustomScanState,
+    /// Dropped at the end of the scan or, after an error, with the query's memory.
+    provider: *mut Option<P>,
+}
+
+pub(super) struct Methods<P>(PhantomData<P>);
+
+impl<P: Provider> Methods<P> {
+    pub const PATH: &'static pg_sys::CustomPathMethods = &pg_sys::CustomPathMethods {
+        CustomName: NAME.as_ptr(),
+        PlanCustomPath: Some(Self::plan),
+        ReparameterizeCustomPathByChild: None,
+    };
+
+    pub const PLAN: &'static pg_sys::CustomScanMethods = &pg_sys::CustomScanMethods {
+        CustomName: NAME.as_ptr(),
+        CreateCustomScanState: Some(Self::create),
+    };
+
+    const EXEC: &'static pg_sys::CustomExecMethods = &pg_sys::CustomExecMethods {
+        CustomName: NAME.as_ptr(),
+        BeginCustomScan: Some(Self::begin),
+        ExecCustomScan: Some(Self::exec),
+        EndCustomScan: Some(Self::end),
+        ReScanCustomScan: Some(Self::rescan),
+        ExplainCustomScan: Some(Self::explain),
+        // SAFETY: the rest are optional function pointers.
+        ..unsafe { std::mem::zeroed() }
+    };
+
+    unsafe extern "C-unwind" fn plan(
+        _: *mut pg_sys::PlannerInfo,
+        rel: *mut pg_sys::RelOptInfo,
+        path: *mut pg_sys::CustomPath,
+        targets: *mut pg_sys::List,
+        clauses: *mut pg_sys::List,
+        _: *mut pg_sys::List,
+    ) -> *mut pg_sys::Plan {
+        // SAFETY: the planner passes a path of ours, and clauses with row security first.
+        unsafe {
+            guard(|| {
+                let mut plan = PgBox::<pg_sys::CustomScan>::alloc_node(NodeTag::T_CustomScan);
+                plan.scan.plan.targetlist = targets;
+                plan.scan.plan.qual = pg_sys::extract_actual_clauses(clauses, false);
+                plan.scan.scanrelid = (*rel).relid;
+                plan.flags = (*path).flags;
+                [plan.custom_private, plan.custom_exprs] = PlanData::of_path(path).lists();
+                plan.methods = Self::PLAN;
+                plan.into_pg().cast()
+            })
+        }
+    }
+
+    unsafe extern "C-unwind" fn create(_: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
+        // SAFETY: zeroed memory is a valid `State`. Paths are only made for heap tables.
+        unsafe {
+            guard(|| {
+                let state =
+                    pg_sys::palloc0(size_of::<State<P>>()).cast::<pg_sys::CustomScanState>();
+                (*state).ss.ps.type_ = NodeTag::T_CustomScanState;
+                (*state).methods = Self::EXEC;
+                (*state).slotOps = &raw const pg_sys::TTSOpsBufferHeapTuple;
+                state.cast()
+            })
+        }
+    }
+
+    unsafe extern "C-unwind" fn begin(
+        node: *mut pg_sys::CustomScanState,
+        estate: *mut pg_sys::EState,
+        _: i32,
+    ) {
+        // SAFETY: `create` made the node, and `plan` its plan.
+        unsafe {
+            guard(|| {
+                let plan = (*node).ss.ps.plan.cast::<pg_sys::CustomScan>();
+                let provider = P::begin(
+                    Node(node),
+                    PlanData::from_lists((*plan).custom_private, (*plan).custom_exprs),
+                );
+                (*node.cast::<State<P>>()).provider =
+                    memory::attach((*estate).es_query_cxt, Some(provider));
+            });
+        }
+    }
+
+    /// # Safety
+    /// `node` must have begun and not ended, and no other reference to its provider may be live.
+    unsafe fn provider<'a>(node: *mut pg_sys::CustomScanState) -> &'a mut P {
+        // SAFETY: promised by the caller.
+        unsafe { (*(*node.cast::<State<P>>()).provider).as_mut().expect("the scan has not ended") }
+    }
+
+    unsafe extern "C-unwind" fn exec(
+        node: *mut pg_sys::CustomScanState,
+    ) -> *mut pg_sys::TupleTableSlot {
+        unsafe extern "C-unwind" fn recheck(
+            _: *mut pg_sys::ScanState,
+            _: *mut pg_sys::TupleTableSlot,
+        ) -> bool {
+            true
+        }
+        // SAFETY: the executor calls a node between its begin and its end, one call at a time.
+        unsafe {
+            guard(|| {
+                let state = &raw mut (*node).ss;
+                // A recheck of a row that changed under FOR UPDATE may bring its own row, which
+                // `ExecScan` knows how to filter and project.
+                if Node(node).is_recheck() {
+                    return pg_sys::ExecScan(state, Some(Self::access), Some(recheck));
+                }
+                let slot = Self::next_row(state);
+                let projection = (*state).ps.ps_ProjInfo;
+                if slot != (*state).ss_ScanTupleSlot || projection.is_null() {
+                    return slot;
+                }
+                Node(node).start_row();
+                pg_sys::ExecProject(projection)
+            })
+        }
+    }
+
+    unsafe extern "C-unwind" fn access(
+        state: *mut pg_sys::ScanState,
+    ) -> *mut pg_sys::TupleTableSlot {
+        // SAFETY: as for `exec`.
+        unsafe { guard(|| Self::next_row(state)) }
+    }
+
+    unsafe fn next_row(state: *mut pg_sys::ScanState) -> *mut pg_sys::TupleTableSlot {
+        // SAFETY: as for `exec`.
+        unsafe {
+            match Self::provider(state.cast()).next() {
+                Next::Row => (*state).ss_ScanTupleSlot,
+                Next::Projected => (*state).ps.ps_ResultTupleSlot,
+                Next::End => null_mut(),
+            }
+        }
+    }
+
+    unsafe extern "C-unwind" fn rescan(node: *mut pg_sys::CustomScanState) {
+        // SAFETY: as for `exec`.
+        unsafe {
+            guard(|| {
+                Self::provider(node).rescan();
+                pg_sys::ExecScanReScan(&raw mut (*node).ss);
+            });
+        }
+    }
+
+    unsafe extern "C-unwind" fn end(node: *mut pg_sys::CustomScanState) {
+        // SAFETY: as for `exec`.
+        unsafe { guard(|| *(*node.cast::<State<P>>()).provider = None) }
+    }
+
+    unsafe extern "C-unwind" fn explain(
+        node: *mut pg_sys::CustomScanState,
+        _: *mut pg_sys::List,
+        explain: *mut pg_sys::ExplainState,
+    ) {
+        // SAFETY: as for `exec`.
+        unsafe {
+            guard(|| {
+                Self::provider(node).explain(&Explain {
+                    raw: explain,
+                    analyzed: !(*node).ss.ps.instrument.is_null(),
+                })
+            })
+        }
+    }
+}
+
+/// The lines under a node in EXPLAIN.
+pub struct Explain {
+    raw: *mut pg_sys::ExplainState,
+    pub analyzed: bool,
+}
+
+impl Explain {
+    pub fn text(&self, label: &CStr, value: &str) {
+        // SAFETY: both are C strings.
+        unsafe { pg_sys::ExplainPropertyText(label.as_ptr(), encode(value), self.raw) }
+    }
+
+    pub fn count(&self, label: &CStr, value: usize) {
+        // SAFETY: the label is a C string, and a unit is optional.
+        unsafe {
+            pg_sys::ExplainPropertyInteger(label.as_ptr(), null_mut(), value as i64, self.raw)
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! A private copy of a B-tree leaf, and its entries. The layout is that of `nbtree.h` and `itup.h`,
+//! which is fixed on disk. Reading a copy needs no lock, and every offset is checked.
+
+use pgrx::pg_sys::{self, BlockNumber};
+
+use super::node::Tid;
+use super::value::Value;
+
+pub(super) const PAGE_BYTES: usize = pg_sys::BLCKSZ as usize;
+const PAGE_HEADER_BYTES: usize = 24;
+const ENTRY_HEADER_BYTES: usize = 8;
+/// A null bitmap for the most columns that an index can have, padded.
+const BITMAP_BYTES: usize = 8;
+const DELETED: u16 = 1 << 2;
+const HALF_DEAD: u16 = 1 << 4;
+const HAS_NULLS: u16 = 0x8000;
+const HAS_POSTINGS: u16 = 0x2000;
+
+#[inline]
+fn array_at<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    bytes[at..at + N].try_into().expect("the length is N")
+}
+
+#[inline]
+fn u16_at(bytes: &[u8], at: usize) -> u16 {
+    u16::from_ne_bytes(array_at(bytes, at))
+}
+
+#[repr(C, align(64))]
+pub(super) struct Aligned(pub [u8; PAGE_BYTES]);
+
+pub struct Page {
+    pub(super) bytes: Box<Aligned>,
+    pub(super) block: BlockNumber,
+    /// Whether entries that are marked dead can be passed over. On a standby they cannot.
+    pub(super) trust_dead_marks: bool,
+}
+
+/// The way from a page to its neighbour, as it was when the page was copied.
+#[derive(Clone, Copy)]
+pub struct Link {
+    pub(super) from: BlockNumber,
+    pub(super) to: BlockNumber,
+    pub(super) rightward: bool,
+}
+
+impl Page {
+    /// The last 16 bytes hold the left link, the right link, the level and the flags.
+    fn flags(&self) -> u16 {
+        u16_at(&self.bytes.0, PAGE_BYTES - 4)
+    }
+
+    pub(super) fn is_deleted(&self) -> bool {
+        self.flags() & DELETED != 0
+    }
+
+    pub fn link(&self, rightward: bool) -> Option<Link> {
+        let to = u32::from_ne_bytes(array_at(
+            &self.bytes.0,
+            PAGE_BYTES - if rightward { 12 } else { 16 },
+        ));
+        (to != 0).then_some(Link { from: self.block, to, rightward })
+    }
+
+    /// The line pointers of the entries. All but the rightmost page start with a high key instead.
+    fn pointers(&self) -> &[[u8; 4]] {
+        let start = PAGE_HEADER_BYTES + if self.link(true).is_some() { 4 } else { 0 };
+        let end = if self.flags() & (DELETED | HALF_DEAD) == 0 {
+            u16_at(&self.bytes.0, 12).into()
+        } else {
+            0
+        };
+        self.bytes.0.get(start..end).unwrap_or_default().as_chunks().0
+    }
+
+    pub fn len(&self) -> usize {
+        self.pointers().len()
+    }
+
+    /// The live entries, from left to right or the reverse.
+    #[inline]
+    pub fn entries(&self, rightward: bool) -> impl Iterator<Item = Entry<'_>> {
+        let pointers = self.pointers();
+        (0..pointers.len()).filter_map(move |at| {
+            let pointer =
+                u32::from_le_bytes(pointers[if rightward { at } else { pointers.len() - 1 - at }])
+                    as usize;
+            let (offset, dead, length) = (pointer & 0x7FFF, pointer >> 15 & 3 == 3, pointer >> 17);
+            (!(dead && self.trust_dead_marks))
+                .then(|| Entry(&self.bytes.0[offset..offset + length]))
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Entry<'a>(&'a [u8]);
+
+impl Entry<'_> {
+    #[inline]
+    fn has(self, flag: u16) -> bool {
+        u16_at(self.0, 6) & flag != 0
+    }
+
+    /// The rows of this entry. Deduplication gives one entry several.
+    pub fn rows(self) -> impl Iterator<Item = Tid> {
+        let tid = move |at: usize| [0, 2, 4].map(|part| u16_at(self.0, at + part));
+        let [_, start, count] = tid(0).map(usize::from);
+        let (start, count) = if self.has(HAS_POSTINGS) { (start, count & 0xFFF) } else { (0, 1) };
+        (0..count).map(move |row| Tid::from_parts(tid(start + row * 6)))
+    }
+
+    /// Where a variable-length value starts. Only one with a short header is unaligned, and that
+    /// header is never zero, as padding is.
+    #[inline]
+    fn variable_start(self, at: usize, align: usize) -> usize {
+        if self.0[at] == 0 { at.next_multiple_of(align) } else { at }
+    }
+
+    #[inline]
+    fn value_at(self, at: usize) -> Value<'static> {
+        Value::new(self.0[at..].as_ptr().into(), false).expect("not null")
+    }
+}
+
+/// How an index stores one column.
+#[derive(Clone, Copy)]
+pub(super) struct Storage {
+    /// -1 for a variable length, and -2 for a C string.
+    pub length: i16,
+    pub align: usize,
+    pub by_value: bool,
+}
+
+/// An entry up to its time column. Neighbours mostly share these bytes, and then their time and
+/// their sketch are at known offsets.
+#[derive(Clone, Default)]
+pub struct Head {
+    /// The entry's bytes up to the time, as words so that values in them stay aligned.
+    words: Vec<u64>,
+    /// The bits of the last word that belong to the head.
+    last_mask: u64,
+    has_nulls: bool,
+    /// Where each leading column starts, unless it is NULL.
+    starts: Vec<Option<(usize, Storage)>>,
+    /// Where the time starts, and its length.
+    time: Option<(usize, usize)>,
+    sketch: Option<usize>,
+}
+
+impl Head {
+    /// `columns` are the leading ones, then the time, then the sketch.
+    pub(super) fn load(&mut self, entry: Entry, columns: &[Storage]) {
+        self.has_nulls = entry.has(HAS_NULLS);
+        let present = |column: usize| {
+            !self.has_nulls || entry.0[ENTRY_HEADER_BYTES + column / 8] >> (column % 8) & 1 == 1
+        };
+        let mut at = ENTRY_HEADER_BYTES + if self.has_nulls { BITMAP_BYTES } else { 0 };
+        let leading = columns.len() - 2;
+        self.starts.clear();
+        for (column, &storage) in columns[..leading].iter().enumerate() {
+            self.starts.push(present(column).then(|| {
+                let start = if storage.length == -1 {
+                    entry.variable_start(at, storage.align)
+                } else {
+                    at.next_multiple_of(storage.align)
+                };
+                at = start
+                    + match storage.length {
+                        -1 => entry.value_at(start).stored().len(),
+                        -2 => 1 + entry.0[start..].iter().take_while(|&&byte| byte != 0).count(),
+                        length => length as usize,
+                    };
+                (start, storage)
+            }));
+        }
+        let time = columns[leading];
+        self.time =
+            present(leading).then(|| (at.next_multiple_of(time.align), time.length as usize));
+        self.sketch =
+            present(leading + 1).then(|| self.time.map_or(at, |(start, length)| start + length));
+        self.words.clear();
+        self.words.extend(
+            entry.0.as_chunks().0[..at.div_ceil(8)].iter().map(|&word| u64::from_le_bytes(word)),
+        );
+        self.last_mask = u64::MAX >> (8 * (at.next_multiple_of(8) - at));
+    }
+
+    /// Whether `entry` starts with the very same bytes.
+    #[inline]
+    pub fn fits(&self, entry: Entry) -> bool {
+        let count = self.words.len();
+        let Some(words) = entry.0.as_chunks().0.get(..count).filter(|_| count > 0) else {
+            return false;
+        };
+        let differs = |at: usize| {
+            (u64::from_le_bytes(words[at]) ^ self.words[at])
+                & if at + 1 == count { self.last_mask } else { u64::MAX }
+                != 0
+        };
+        entry.has(HAS_NULLS) == self.has_nulls && !(1..count).any(differs)
+    }
+
+    /// Makes the head fit no entry.
+    pub fn forget(&mut self) {
+        self.words.clear();
+    }
+
+    /// A leading column.
+    pub fn value(&self, column: usize) -> Option<Value<'_>> {
+        let (start, storage) = self.starts[column]?;
+        if !storage.by_value {
+            return Value::new(self.words.as_ptr().cast::<u8>().wrapping_add(start).into(), false);
+        }
+        // PostgreSQL extends the sign of a value that is narrower than a datum.
+        let unused = 64 - 8 * storage.length as usize;
+        Some(Value::integer(
+            ((self.words[start / 8] >> (8 * (start % 8)) << unused) as i64) >> unused,
+        ))
+    }
+
+    /// The time of an entry that this head fits: microseconds, or days for a `date`.
+    #[inline]
+    pub fn time(&self, entry: Entry) -> Option<i64> {
+        Some(match self.time? {
+            (start, 4) => i32::from_ne_bytes(array_at(entry.0, start)).into(),
+            (start, _) => i64::from_ne_bytes(array_at(entry.0, start)),
+        })
+    }
+
+    /// The sketch of an entry that this head fits.
+    #[inline]
+    pub fn sketch<'a>(&self, entry: Entry<'a>) -> Option<&'a [u8]> {
+        Some(entry.value_at(entry.variable_start(self.sketch?, 4)).bytes())
+    }
+}

@@ -1,0 +1,83 @@
+//! Run-time settings: ours, PostgreSQL's and pgvector's.
+
+use std::ffi::CStr;
+
+use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting};
+use pgrx::pg_sys;
+
+use super::memory::Scoped;
+use super::value::{decode_c, encode};
+
+static APPROXIMATE: GucSetting<bool> = GucSetting::<bool>::new(false);
+
+pub fn define() {
+    GucRegistry::define_bool_guc(
+        c"decay.approximate",
+        c"Lets DecayScan take old rows from a pgvector index.",
+        c"Queries on large tables get faster, and may miss a row of the true top k.",
+        &APPROXIMATE,
+        GucContext::Userset,
+        GucFlags::default(),
+    );
+    // SAFETY: the argument is a C string. From here on a misspelt setting is an error.
+    unsafe { pg_sys::MarkGUCPrefixReserved(c"decay".as_ptr()) };
+}
+
+pub fn approximate() -> bool {
+    APPROXIMATE.get()
+}
+
+pub fn work_mem_bytes() -> usize {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::work_mem as usize * 1024 }
+}
+
+/// The value of an integer setting, if there is one of that name.
+pub fn integer(name: &CStr) -> Option<usize> {
+    // SAFETY: the result is NULL or a C string.
+    unsafe { decode_c(pg_sys::GetConfigOption(name.as_ptr(), true, false).as_ref()?).parse().ok() }
+}
+
+/// Runs `work` with a setting changed, as a function's SET clause would.
+pub fn with_integer<T>(name: &CStr, value: usize, work: impl FnOnce() -> T) -> T {
+    // SAFETY: the level is left once, here or by the abort that follows an error.
+    let _level = unsafe {
+        let level =
+            Scoped::new(pg_sys::NewGUCNestLevel(), |level| pg_sys::AtEOXact_GUC(true, level));
+        let (who, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
+        pg_sys::set_config_option(
+            name.as_ptr(),
+            encode(&value.to_string()),
+            who,
+            source,
+            pg_sys::GucAction::GUC_ACTION_SAVE,
+            true,
+            0,
+            false,
+        );
+        level
+    };
+    work()
+}
+
+/// The planner's prices.
+pub struct Prices {
+    pub sequential_page: f64,
+    pub random_page: f64,
+    pub row: f64,
+    pub operator: f64,
+    pub index_scans_allowed: bool,
+}
+
+pub fn prices() -> Prices {
+    // SAFETY: reads settings.
+    unsafe {
+        Prices {
+            sequential_page: pg_sys::seq_page_cost,
+            random_page: pg_sys::random_page_cost,
+            row: pg_sys::cpu_tuple_cost,
+            operator: pg_sys::cpu_operator_cost,
+            index_scans_allowed: pg_sys::enable_indexscan,
+        }
+    }
+}

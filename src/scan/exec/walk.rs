@@ -1,0 +1,345 @@
+//! Walks the index from the most recent entries to the least.
+//!
+//! Entries with equal leading columns form a group, which is in order of time. Discovery goes
+//! through the groups from left to right. A group that ends on the page in hand is read on the
+//! spot. Any other gets two walkers, which leave `now` in opposite directions; the walker whose
+//! next entries may be the most recent goes next.
+//!
+//! An insert may land left of where a walker has been, once VACUUM has deleted a page. Such rows
+//! are too new for the snapshot, so entries behind a walker are passed over.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::rc::Rc;
+
+use rank::curve::{Fade, Micros};
+
+use super::range::{Range, Window};
+use super::sieve::Sieve;
+use crate::pg::btree::{BTree, Key, Pinned};
+use crate::pg::page::{Head, Link, Page};
+use crate::pg::value::Value;
+
+/// A walker reads more pages at a go as it gets further, up to this many.
+const LONGEST_BURST: usize = 32;
+/// Roughly what a waiting walker and its group take.
+const WALKER_BYTES: usize = 320;
+
+struct Group {
+    head: Head,
+    fade: Option<Fade>,
+}
+
+struct Walker {
+    group: Rc<Group>,
+    /// The times that are still to be read.
+    window: Window,
+    /// Whether time rises along the way.
+    rising: bool,
+    rightward: bool,
+    /// No unread entry is more recent.
+    recency: f64,
+    pages_read: usize,
+}
+
+/// A walker, and the page that it reads next.
+struct Waiting(Walker, Link);
+
+impl Ord for Waiting {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Among equals the one that is under way goes on, which keeps reads sequential.
+        self.0.recency.total_cmp(&other.0.recency).then(self.0.pages_read.cmp(&other.0.pages_read))
+    }
+}
+
+impl PartialOrd for Waiting {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Waiting {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Waiting {}
+
+/// How far discovery has come in one part of the range.
+struct Discovery {
+    position: usize,
+    prefix: Vec<Key<'static>>,
+    window: Window,
+    /// The latest group to get walkers. All groups up to it are dealt with.
+    done: Option<Rc<Group>>,
+    /// Whether `Walk::frontier` holds the page to go on from.
+    has_page: bool,
+}
+
+impl Discovery {
+    fn of(range: &Range, position: usize) -> Option<Self> {
+        range.part(position).map(|(prefix, window)| Self {
+            position,
+            prefix,
+            window,
+            done: None,
+            has_page: false,
+        })
+    }
+}
+
+/// Reads entries off pages.
+struct Reader<'a> {
+    tree: &'a BTree,
+    range: &'a Range,
+    /// The head of the latest entry.
+    head: Head,
+}
+
+pub struct Walk<'a> {
+    reader: Reader<'a>,
+    discovery: Option<Discovery>,
+    frontier: Page,
+    page: Page,
+    waiting: BinaryHeap<Waiting>,
+    max_waiting: usize,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(tree: &'a BTree, range: &'a Range, memory_bytes: usize) -> Self {
+        Self {
+            reader: Reader { tree, range, head: Head::default() },
+            discovery: Discovery::of(range, 0),
+            frontier: tree.new_page(),
+            page: tree.new_page(),
+            waiting: BinaryHeap::new(),
+            max_waiting: memory_bytes / WALKER_BYTES,
+        }
+    }
+
+    /// No unread entry is more recent. `None` once all are read.
+    pub fn recency(&self) -> Option<f64> {
+        if self.discovery.is_some() {
+            Some(1.0)
+        } else {
+            self.waiting.peek().map(|waiting| waiting.0.recency)
+        }
+    }
+
+    pub fn is_discovering(&self) -> bool {
+        self.discovery.is_some()
+    }
+
+    /// Reads a page or a few. Walkers stop where rows no more similar than `cap` cannot win.
+    pub fn advance(&mut self, sieve: &mut Sieve, cap: f64, max_candidates: usize) {
+        if let Some(discovery) = self.discovery.take_if(|_| self.waiting.len() <= self.max_waiting)
+        {
+            let position = discovery.position;
+            self.discovery = self
+                .discover(discovery, sieve)
+                .or_else(|| Discovery::of(self.reader.range, position + 1));
+        } else if let Some(Waiting(walker, link)) =
+            self.waiting.pop().filter(|waiting| sieve.may_win(cap, waiting.0.recency))
+        {
+            self.burst(walker, link, sieve, cap, max_candidates);
+        }
+    }
+
+    fn burst(
+        &mut self,
+        mut walker: Walker,
+        link: Link,
+        sieve: &mut Sieve,
+        cap: f64,
+        max_candidates: usize,
+    ) {
+        let tree = self.reader.tree;
+        let last_page = walker.pages_read + (walker.pages_read / 2).clamp(1, LONGEST_BURST);
+        let mut pinned = tree.pin(link);
+        self.reader.head.forget();
+        while tree.step(&mut self.page, pinned) {
+            walker.pages_read += 1;
+            let link = self.page.link(walker.rightward);
+            let mut ahead =
+                link.filter(|_| walker.pages_read < last_page).map(|link| tree.pin(link));
+            let goes_on = self.reader.read(&self.page, &mut walker, sieve, ahead.as_mut());
+            let Some(link) = link.filter(|_| goes_on) else { return };
+            match ahead.filter(|_| {
+                sieve.may_win(cap, walker.recency) && sieve.candidates.len() < max_candidates
+            }) {
+                Some(ahead) => pinned = ahead,
+                None => return self.waiting.push(Waiting(walker, link)),
+            }
+        }
+    }
+
+    /// Deals with one page. `None` once this part of the range has no more groups.
+    fn discover(&mut self, mut discovery: Discovery, sieve: &mut Sieve) -> Option<Discovery> {
+        let tree = self.reader.tree;
+        if !discovery.has_page {
+            discovery.has_page = match &discovery.done {
+                None => tree.seek(&mut self.frontier, discovery.prefix.iter().copied(), false),
+                Some(group) => tree.seek(&mut self.frontier, self.reader.keys(&group.head), true),
+            };
+            discovery.has_page.then_some(())?;
+        }
+        if !self.reader.read_whole_groups(&self.frontier, &discovery, sieve).ok()? {
+            let next = tree.pin(self.frontier.link(true)?);
+            tree.step(&mut self.frontier, next);
+            return Some(discovery);
+        }
+        let group = Rc::new(Group {
+            fade: sieve.group_fade(&self.reader.head),
+            head: self.reader.head.clone(),
+        });
+        if self.reader.range.allows(&group.head) {
+            self.start_walkers(&group, discovery.window, sieve);
+        }
+        // The page in hand serves again if the group ends on it.
+        discovery.has_page = self.frontier.entries(false).next().is_some_and(|last| {
+            tree.load_head(&mut self.reader.head, last);
+            tree.place(&self.reader.head, self.reader.keys(&group.head)).is_gt()
+        });
+        discovery.done = Some(group);
+        (discovery.prefix.len() < self.reader.range.time_column).then_some(discovery)
+    }
+
+    fn start_walkers(&mut self, group: &Rc<Group>, window: Window, sieve: &mut Sieve) {
+        let Reader { tree, range, .. } = self.reader;
+        let (stored, pivot) = range.pivot(window);
+        let keys = self
+            .reader
+            .keys(&group.head)
+            .chain([tree.key(range.time_column, Some(Value::integer(stored)))]);
+        tree.seek(&mut self.frontier, keys, false);
+        // Entries at the pivot itself lie to the right.
+        let descending = tree.is_descending(range.time_column);
+        let future = pivot + Micros::from(descending);
+        for (rising, side) in [
+            (false, Window { from: Micros::MIN, to: future - 1 }),
+            (true, Window { from: future, to: Micros::MAX }),
+        ] {
+            let (window, rightward) = (window.within(side), rising != descending);
+            if window.is_empty() {
+                continue;
+            }
+            let recency = sieve.recency(group.fade.as_ref(), range.least_age_hours(window));
+            let mut walker =
+                Walker { group: group.clone(), window, rising, rightward, recency, pages_read: 0 };
+            self.reader.head.forget();
+            let goes_on = self.reader.read(&self.frontier, &mut walker, sieve, None);
+            self.waiting.extend(
+                self.frontier.link(rightward).filter(|_| goes_on).map(|link| Waiting(walker, link)),
+            );
+        }
+    }
+}
+
+/// Discovery has passed the last entry with its prefix.
+struct PastPrefix;
+
+impl<'a> Reader<'a> {
+    fn keys<'h>(&self, head: &'h Head) -> impl Iterator<Item = Key<'h>> + use<'a, 'h> {
+        let tree = self.tree;
+        (0..self.range.time_column).map(move |column| tree.key(column, head.value(column)))
+    }
+
+    /// Reads the groups that start and end on `page`. True if another starts there, whose head is then the latest.
+    fn read_whole_groups(
+        &mut self,
+        page: &Page,
+        discovery: &Discovery,
+        sieve: &mut Sieve,
+    ) -> Result<bool, PastPrefix> {
+        let (tree, range) = (self.tree, self.range);
+        let open_group = page.link(true).and(page.entries(false).next()).map(|entry| {
+            let mut head = Head::default();
+            tree.load_head(&mut head, entry);
+            head
+        });
+        let (mut done, mut wanted) = (discovery.done.as_deref(), None);
+        self.head.forget();
+        for entry in page.entries(true) {
+            if !self.head.fits(entry) {
+                tree.load_head(&mut self.head, entry);
+                let place = tree.place(&self.head, discovery.prefix.iter().copied());
+                if place.is_gt() {
+                    return Err(PastPrefix);
+                }
+                done = done.filter(|group| tree.place(&self.head, self.keys(&group.head)).is_le());
+                let is_new = place.is_eq() && done.is_none();
+                if is_new
+                    && open_group
+                        .as_ref()
+                        .is_some_and(|open| tree.place(&self.head, self.keys(open)).is_eq())
+                {
+                    return Ok(true);
+                }
+                wanted = (is_new && range.allows(&self.head)).then(|| sieve.fade(&self.head));
+            }
+            let time = range.time(&self.head, entry);
+            if let Some(fade) = wanted.as_ref().filter(|_| discovery.window.contains(time)) {
+                let age_hours = range.least_age_hours(Window { from: time, to: time });
+                sieve.offer(
+                    &self.head,
+                    entry,
+                    sieve.recency(fade.as_ref(), age_hours),
+                    fade.as_ref(),
+                    || age_hours,
+                );
+            }
+        }
+        Ok(false)
+    }
+
+    /// Reads a walker's entries on `page`. False once it has met the end of its group or window.
+    /// The latest head must be forgotten, or be from this walker's previous page.
+    #[inline]
+    fn read(
+        &mut self,
+        page: &Page,
+        walker: &mut Walker,
+        sieve: &mut Sieve,
+        mut ahead: Option<&mut Pinned>,
+    ) -> bool {
+        let (tree, range, window) = (self.tree, self.range, walker.window);
+        let lines = Pinned::CACHE_LINES.div_ceil(page.len().max(1));
+        let (mut fade, mut behind, mut reached) = (walker.group.fade, false, None);
+        for entry in page.entries(walker.rightward) {
+            if let Some(ahead) = &mut ahead {
+                ahead.prefetch(lines);
+            }
+            if !self.head.fits(entry) {
+                tree.load_head(&mut self.head, entry);
+                let place = tree.place(&self.head, self.keys(&walker.group.head));
+                if place.is_ne() && place.is_gt() == walker.rightward {
+                    return false;
+                }
+                behind = place.is_ne();
+                fade = sieve.fade(&self.head);
+            }
+            if behind {
+                continue;
+            }
+            let time = range.time(&self.head, entry);
+            if window.contains(time) {
+                reached = Some(time);
+                sieve.offer(&self.head, entry, walker.recency, fade.as_ref(), || {
+                    range.least_age_hours(Window { from: time, to: time })
+                });
+            } else if (time > window.to) == walker.rising {
+                return false;
+            }
+        }
+        if behind || walker.group.fade.is_none() {
+            self.head.forget();
+        }
+        if let Some(time) = reached {
+            *(if walker.rising { &mut walker.window.from } else { &mut walker.window.to }) = time;
+            walker.recency =
+                sieve.recency(walker.group.fade.as_ref(), range.least_age_hours(walker.window));
+        }
+        true
+    }
+}

@@ -1,0 +1,51 @@
+//! Generated queries return the same with DecayScan as without.
+
+use rand::Rng;
+
+use crate::generator::{FORCE, Scenario, assert_same_ranking, effort};
+use crate::support::Db;
+
+const QUERIES_PER_SCENARIO: usize = 100;
+
+fn compare(seeds: impl Iterator<Item = usize>) {
+    let mut db = Db::new();
+    db.run(&format!("{}; {FORCE}", Scenario::PRELUDE));
+    let (mut compared, mut skipped) = (0, 0);
+    for seed in seeds {
+        let mut scenario = Scenario::new(seed as u64);
+        db.run(&scenario.setup);
+        let goal = compared + QUERIES_PER_SCENARIO;
+        while compared < goal {
+            if compared % 25 == 0 || scenario.random.random_bool(0.01) {
+                db.run(&scenario.change());
+                db.run(&format!("SELECT decay_apply({})", scenario.policy()));
+            }
+            let (query, total) = scenario.query();
+            // The planner may prove the result empty, or sort a row or two.
+            if !db.plan(&query).contains("Custom Scan (DecayScan)") {
+                skipped += 1;
+                assert!(
+                    skipped < compared / 4 + 100,
+                    "seed {seed}: too few queries use DecayScan, such as {query}"
+                );
+                continue;
+            }
+            let (got, expected) = (db.rows(&query), db.unindexed(&query));
+            let context = format!("seed {seed}: {query}");
+            assert_same_ranking(&got, &expected, &context);
+            assert!(!total || got == expected, "{context}");
+            compared += 1;
+        }
+    }
+    println!("{compared} queries compared, {skipped} without DecayScan skipped");
+}
+
+#[test]
+fn generated_queries_match_the_unindexed_plan_on_even_seeds() {
+    compare((0..effort(120, 10_000)).step_by(2));
+}
+
+#[test]
+fn generated_queries_match_the_unindexed_plan_on_odd_seeds() {
+    compare((1..effort(120, 10_000)).step_by(2));
+}

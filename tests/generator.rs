@@ -1,0 +1,343 @@
+//! Seeded tables, policies and queries, and the comparison of a query with its unindexed self.
+
+use std::collections::HashSet;
+
+use rand::prelude::*;
+use serde_json::json;
+
+use crate::support::{Db, NOW};
+
+/// Makes the planner take DecayScan wherever it can.
+pub const FORCE: &str =
+    "SET enable_sort = off; SET enable_seqscan = off; SET enable_bitmapscan = off";
+
+pub const TYPES: [&str; 7] = ["fix", "Fix ", "docs", "DOCS", "feature", "other", "é"];
+
+/// A number of repetitions: `quick`, or `long` under `cargo xtask soak`.
+pub fn effort(quick: usize, long: usize) -> usize {
+    if std::env::var_os("PG_DECAY_SOAK").is_some() { long } else { quick }
+}
+
+impl Db {
+    /// The rows of `sql` with no DecayScan. Works only outside a transaction block.
+    #[track_caller]
+    pub fn unindexed(&mut self, sql: &str) -> Vec<String> {
+        self.rows(&format!("SET LOCAL enable_indexscan = off; SET LOCAL enable_sort = on; SET LOCAL enable_seqscan = on; {sql}"))
+    }
+
+    /// Asserts that `sql` runs as a DecayScan and returns just what it does unindexed. Returns that.
+    #[track_caller]
+    pub fn same_rows(&mut self, sql: &str) -> Vec<String> {
+        let plan = self.plan(sql);
+        assert!(plan.contains("Custom Scan (DecayScan)"), "{plan}\nfor: {sql}");
+        let rows = self.rows(sql);
+        assert_eq!(rows, self.unindexed(sql), "{sql}");
+        rows
+    }
+
+    /// The sum of one counter of EXPLAIN ANALYZE over the plan's DecayScans.
+    #[track_caller]
+    pub fn counter(&mut self, sql: &str, label: &str) -> usize {
+        let plan = self.rows(&format!("EXPLAIN ANALYZE {sql}"));
+        assert!(plan.iter().any(|line| line.contains("DecayScan")), "{plan:#?}");
+        plan.iter()
+            .filter_map(|line| {
+                line.trim().strip_prefix(label)?.strip_prefix(": ")?.parse::<usize>().ok()
+            })
+            .sum()
+    }
+
+    /// Creates `notes` with unit vectors over a year up to [`NOW`], and no index but its key.
+    pub fn notes(&mut self, rows: usize, dimensions: usize) {
+        self.run(&format!(
+            "SELECT setseed(0.5);
+             CREATE TABLE notes (id int PRIMARY KEY, tenant int, note_type text, ts timestamptz, embedding vector({dimensions}));
+             INSERT INTO notes SELECT i, i % 7, (ARRAY['acute_event', 'sleep_log', 'protocol', 'other'])[1 + i % 4],
+                 {NOW} - ({rows} - i) * (interval '365 days' / {rows}),
+                 l2_normalize((SELECT array_agg(random() - 0.5) FROM generate_series(1, {dimensions}) WHERE i > 0)::vector)
+             FROM generate_series(1, {rows}) i;
+             ANALYZE notes"
+        ));
+    }
+
+    /// [`Db::notes`] with the usual sketch index.
+    pub fn indexed(rows: usize, dimensions: usize) -> Self {
+        let mut db = Self::new();
+        db.notes(rows, dimensions);
+        db.run("CREATE INDEX sketches ON notes (note_type, ts, decay_sketch(embedding))");
+        db
+    }
+
+    /// The embedding of one note, as a literal.
+    pub fn embedding(&mut self, id: usize) -> String {
+        format!("'{}'", self.one(&format!("SELECT embedding FROM notes WHERE id = {id}")))
+    }
+}
+
+/// The usual score of a row of `notes`.
+pub fn ranking(query: &str, rest: &str) -> String {
+    format!("decay_score(1 - (embedding <=> {query}), ts, note_type, {NOW}{rest})")
+}
+
+/// Asserts that two lists of `score|id` differ at most in rows that tie, and that none repeats.
+#[track_caller]
+pub fn assert_same_ranking(got: &[String], expected: &[String], context: &str) {
+    let score = |row: &String| row.split('|').next().unwrap().parse::<f64>().unwrap();
+    assert!(
+        got.iter().map(score).eq(expected.iter().map(score)),
+        "{context}\ngot {got:?}\nnot {expected:?}"
+    );
+    // Rows that tie with the first or last may have been cut off by OFFSET or LIMIT.
+    let ends = [got.first().map(score), got.last().map(score)];
+    let inner = |rows: &[String]| {
+        rows.iter().filter(|row| !ends.contains(&Some(score(row)))).cloned().collect::<HashSet<_>>()
+    };
+    assert_eq!(inner(got), inner(expected), "{context}");
+    assert_eq!(got.iter().collect::<HashSet<_>>().len(), got.len(), "{context}");
+}
+
+/// A random table `t`, its index, and ways to change and query it.
+pub struct Scenario {
+    pub random: SmallRng,
+    /// The statements that made the scenario.
+    pub setup: String,
+    vector_type: &'static str,
+    type_type: &'static str,
+    time_type: &'static str,
+    dimensions: usize,
+    type_count: usize,
+    span_hours: f64,
+    unit_length: bool,
+    pub rows: usize,
+    partial: bool,
+}
+
+macro_rules! pick {
+    ($this:ident: $($choice:expr),+ $(,)?) => {{
+        let choices = [$($choice),+];
+        choices.choose(&mut $this.random).unwrap().clone()
+    }};
+}
+
+impl Scenario {
+    pub const PRELUDE: &str = "CREATE EXTENSION citext; CREATE TYPE kind AS ENUM ('fix', 'Fix ', 'docs', 'DOCS', 'feature', 'other', 'é');
+        CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false)";
+
+    pub fn new(seed: u64) -> Self {
+        let mut this = Self {
+            random: SmallRng::seed_from_u64(seed),
+            setup: String::new(),
+            vector_type: "",
+            type_type: "",
+            time_type: "",
+            dimensions: 0,
+            type_count: 0,
+            span_hours: 0.0,
+            unit_length: false,
+            rows: 0,
+            partial: false,
+        };
+        this.vector_type = pick!(this: "vector", "vector", "halfvec");
+        this.type_type =
+            pick!(this: "text", "text", "varchar(20)", "kind", "citext", "text COLLATE loose");
+        this.time_type =
+            pick!(this: "timestamptz", "timestamptz", "timestamptz", "timestamp", "date");
+        this.dimensions = pick!(this: 1, 2, 3, 8, 17, 33, 64, 64, 130, 300, 1100);
+        this.type_count =
+            if this.type_type == "kind" { 7 } else { pick!(this: 1, 4, 7, 7, 40, 900) };
+        this.span_hours = pick!(this: 0.0, 30.0, 2000.0, 2000.0, 90_000.0);
+        this.unit_length = this.random.random_bool(0.7);
+        this.rows = pick!(this: 0, 5, 100, 300, 300, 600, 600, 2500).min(200_000 / this.dimensions);
+        this.partial = this.random.random_bool(0.15);
+        this.setup = this.create(seed);
+        this
+    }
+
+    fn create(&mut self, seed: u64) -> String {
+        let Self { vector_type, type_type, time_type, dimensions, .. } = *self;
+        let partitions = pick!(self: "", "", "", "", "RANGE (ts)", "HASH (tenant)");
+        let children = match partitions {
+            "" => String::new(),
+            "RANGE (ts)" => "CREATE TABLE t0 PARTITION OF t DEFAULT;
+                CREATE TABLE t1 PARTITION OF t FOR VALUES FROM ('2026-11-01') TO ('2026-12-20');
+                CREATE TABLE t2 PARTITION OF t FOR VALUES FROM ('2026-12-20') TO ('2027-01-02');"
+                .to_owned(),
+            _ => (0..3).map(|part| format!("CREATE TABLE t{part} PARTITION OF t FOR VALUES WITH (MODULUS 3, REMAINDER {part});")).collect(),
+        };
+        let mut columns = pick!(self: vec!["note_type"], vec!["note_type"], vec![], vec!["tenant"], vec!["tenant", "note_type"], vec!["note_type", "flag", "tenant"]);
+        columns.push("ts");
+        let columns: Vec<String> = columns
+            .iter()
+            .map(|column| {
+                format!(
+                    "{column} {}",
+                    pick!(self: "", "", "", "DESC", "NULLS FIRST", "DESC NULLS LAST")
+                )
+            })
+            .collect();
+        format!(
+            "DROP TABLE IF EXISTS t; SET timezone = 'UTC'; SELECT setseed({});
+             CREATE TABLE t (id serial, flag bool, tenant {}, note_type {type_type}, ts {time_type}, v {vector_type}({dimensions})) {};
+             {children} {}; CREATE INDEX ON t ({}, decay_sketch(v, {})) {}; {}; ANALYZE t;
+             SET timezone = '{}'; SET work_mem = '{}'",
+            (seed % 1000) as f64 / 1000.0,
+            pick!(self: "smallint", "int", "bigint", "numeric"),
+            if partitions.is_empty() { String::new() } else { format!("PARTITION BY {partitions}") },
+            self.insert(self.rows / 2),
+            columns.join(", "),
+            pick!(self: 4, 8),
+            if self.partial { "WHERE flag" } else { "" },
+            self.insert(self.rows - self.rows / 2),
+            pick!(self: "UTC", "UTC", "Pacific/Kiritimati", "America/Adak"),
+            pick!(self: "4MB", "4MB", "64kB"),
+        )
+    }
+
+    /// SQL for each column's random value in a row numbered `id`.
+    fn values(&self) -> [String; 3] {
+        let Self { vector_type, time_type, dimensions, type_count, span_hours, .. } = *self;
+        let cast = if self.type_type == "kind" { "::kind" } else { "" };
+        let note_type = format!(
+            "(SELECT CASE WHEN n > 0 THEN coalesce((ARRAY['{}'])[n], CASE n WHEN 8 THEN 'e' ELSE 'type ' || n END) END{cast}
+              FROM (SELECT floor(random() * {})::int + id * 0 AS n) picked)",
+            TYPES.join("', '"),
+            type_count + 1
+        );
+        let ts = format!(
+            "CASE floor(random() * 60) WHEN 0 THEN NULL WHEN 1 THEN 'infinity' WHEN 2 THEN '-infinity'
+             ELSE {NOW} - round((random() - 0.1) * {span_hours}) * interval '1 hour' END::{time_type}"
+        );
+        let filled = |value: &str| {
+            format!(
+                "(SELECT array_agg({value}) FROM generate_series(1, {dimensions}) d WHERE id > 0)::vector"
+            )
+        };
+        let random = filled("random() - 0.4");
+        let random = if self.unit_length {
+            format!("l2_normalize({random})")
+        } else {
+            format!("{random} * {}", filled("1.0 / (1 + id % 5 + d * 0)"))
+        };
+        let vector = format!(
+            "CASE floor(random() * 40) WHEN 0 THEN NULL WHEN 1 THEN {} WHEN 2 THEN l2_normalize({}) ELSE {random} END::{vector_type}",
+            filled("0"),
+            filled("1")
+        );
+        [note_type, ts, vector]
+    }
+
+    pub fn insert(&self, rows: usize) -> String {
+        format!(
+            "INSERT INTO t (flag, tenant, note_type, ts, v) SELECT random() < 0.8, nullif(floor(random() * 6) - 1, 4), {} FROM generate_series(1, {rows}) id",
+            self.values().join(", ")
+        )
+    }
+
+    /// A statement that changes some rows.
+    pub fn change(&mut self) -> String {
+        let [note_type, ts, vector] = self.values();
+        let some = format!("WHERE id % 11 = {}", self.random.random_range(0..11));
+        pick!(self: self.insert(self.rows / 10 + 1), format!("DELETE FROM t {some}"), format!("UPDATE t SET v = {vector} {some}"),
+            format!("UPDATE t SET ts = {ts}, note_type = {note_type} {some}"), format!("UPDATE t SET flag = NOT flag {some}"), "VACUUM t".to_owned())
+    }
+
+    pub fn policy(&mut self) -> String {
+        let mut types = serde_json::Map::new();
+        for name in ["FIX", "docs", "feature", "e", "type 9"] {
+            let settings = json!({
+                "half_life_hours": pick!(self: "0.01", "6", "72", "2160", "1e5", "infinity"),
+                "curve": pick!(self: "exp", "gauss", "linear", "reciprocal"),
+                "grace_hours": pick!(self: 0, 0, 0, 50),
+                "min_recency": pick!(self: 0.0, 0.0, 0.0, 0.3, 1.0),
+            });
+            types.extend(self.random.random_bool(0.6).then(|| (name.to_owned(), settings)));
+        }
+        let policy = json!({
+            "alpha": pick!(self: 0.0, 0.2, 0.6, 0.6, 0.8, 0.95, 1.0),
+            "blend": pick!(self: "sum", "product"),
+            "default_half_life_hours": pick!(self: "1", "48", "48", "5000", "infinity"),
+            "types": types,
+        });
+        format!("'{policy}'")
+    }
+
+    fn time(&mut self) -> String {
+        let hours = (self.random.random_range(-0.3..1.2) * self.span_hours).round();
+        pick!(self: NOW.to_owned(), format!("({NOW} - interval '{hours} hours')"))
+    }
+
+    fn similarity(&mut self) -> String {
+        let length = (self.dimensions as f64).sqrt();
+        let zero = self.random.random_bool(0.02);
+        let query: Vec<String> = (0..self.dimensions)
+            .map(|_| {
+                format!(
+                    "{:.3}",
+                    if zero { 0.0 } else { self.random.random_range(-0.8..0.98) / length }
+                )
+            })
+            .collect();
+        let q = format!("'[{}]'::{}", query.join(","), self.vector_type);
+        // The longest row is this long, and the query is shorter than 1.
+        let scale = if self.unit_length { 1.0 } else { length.max(1.0) };
+        pick!(self: format!("1 - (v <=> {q})"), format!("1 - (v <=> {q})"), format!("1 - cosine_distance({q}, v) / 2"),
+            format!("decay_similarity(v <=> {q}, 'cosine_distance')"), format!("-(v <#> {q}) / {scale}"), format!("(v <#> {q}) * -0.9 / {scale}"),
+            format!("inner_product(v, {q}) / {scale} / 2 + 0.1"), format!("decay_similarity(v <#> {q}, 'negative_inner_product', {scale})"),
+            format!("decay_similarity(v <-> {q}, 'l2_distance', {scale})"), format!("1 - (v <-> {q}) / {scale}"), format!("(v <=> {q}) - 1"))
+    }
+
+    fn filter(&mut self, sim: &str, score: &str, ts: &str) -> String {
+        let (time, other_time, level) =
+            (self.time(), self.time(), self.random.random_range(-0.2..0.9));
+        let (tenant, note_type) =
+            (self.random.random_range(-1..5), pick!(self: "fix", "DOCS", "é"));
+        let cast = pick!(self: "", "", "::timestamp", "::date");
+        pick!(self: format!("tenant = {tenant}"), format!("{tenant} = tenant"), format!("tenant IN ({tenant}, 2, 2, NULL, 0)"), "tenant IS NULL".to_owned(),
+            format!("note_type = '{note_type}'"), format!("note_type IN ('{note_type}', 'other', 'Fix ')"), "note_type <> 'docs'".to_owned(),
+            format!("ts >= {time}{cast}"), format!("{time}{cast} > ts"), format!("ts = {time}{cast}"), format!("ts BETWEEN {time} AND {other_time}"),
+            format!("{ts} <= {time}"), "ts IS NULL".to_owned(), "ts >= 'infinity'".to_owned(), "ts <= '-infinity'".to_owned(),
+            format!("{sim} >= {level}"), format!("{level} > {sim}"), format!("{score} > {level}"), format!("{score} <= {level}"),
+            format!("id % {} = 0", pick!(self: 2, 10, 200)), "(flag OR tenant = 1)".to_owned(), "tenant = (SELECT 1)".to_owned())
+    }
+
+    /// A query for `score|id`, and whether its order is total.
+    pub fn query(&mut self) -> (String, bool) {
+        let ts = match self.time_type {
+            "timestamptz" => "ts",
+            "timestamp" => {
+                pick!(self: "ts::timestamptz", "ts AT TIME ZONE 'UTC'", "ts AT TIME ZONE 'Asia/Tokyo'")
+            }
+            _ => pick!(self: "ts::timestamptz", "ts::timestamp AT TIME ZONE 'utc'"),
+        };
+        let (sim, now) = (self.similarity(), self.time());
+        let arguments = format!(
+            "{sim}, {ts}, {}, {now}",
+            pick!(self: "note_type", "note_type", "note_type", "note_type::text", "'docs'", "lower(note_type::text)")
+        );
+        let score = match self.random.random_range(0..3) {
+            0 => format!("decay_score({arguments})"),
+            1 => format!("decay_score({arguments}, alpha => {})", self.random.random::<f32>()),
+            _ => format!("decay_score_with({arguments}, {})", self.policy()),
+        };
+        let mut filters: Vec<String> =
+            (0..pick!(self: 0, 0, 1, 1, 2, 3)).map(|_| self.filter(&sim, &score, ts)).collect();
+        filters.push(if self.partial { "flag" } else { "true" }.to_owned());
+        let total = self.random.random_bool(0.4);
+        let (count, offset) = (pick!(self: 1, 3, 10, 10, 10, 40, 300), pick!(self: 0, 0, 0, 7));
+        let limit = match self.random.random_range(0..12) {
+            0 => String::new(),
+            1 => format!("OFFSET {offset} FETCH FIRST {count} ROWS WITH TIES"),
+            // A volatile limit makes the scan work in rounds.
+            2 | 3 => format!("LIMIT {count} + (random() * 0)::int OFFSET {offset}"),
+            _ => format!("LIMIT {count} OFFSET {offset}"),
+        };
+        let (id, tie_break) = (pick!(self: "id", "id", "id + 0"), if total { ", 2" } else { "" });
+        (
+            format!(
+                "SELECT {score}, {id} FROM t WHERE {} ORDER BY 1 DESC{tie_break} {limit}",
+                filters.join(" AND ")
+            ),
+            total,
+        )
+    }
+}

@@ -1,0 +1,141 @@
+//! When DecayScan is chosen, how much it reads, and what EXPLAIN says.
+
+use std::sync::{Arc, Mutex};
+
+use crate::generator::{FORCE, ranking};
+use crate::support::{Db, NOW};
+
+#[test]
+fn ordinary_plans_win_where_they_are_better() {
+    let mut db = Db::indexed(10_000, 64);
+    let order = format!("ORDER BY {} DESC", ranking(&db.embedding(1), ""));
+    assert!(
+        db.plan(&format!("SELECT id FROM notes WHERE id < 30 {order} LIMIT 10"))
+            .contains("notes_pkey")
+    );
+    for tail in ["", "LIMIT 9000"] {
+        assert!(
+            !db.plan(&format!("SELECT id FROM notes {order} {tail}")).contains("DecayScan"),
+            "{tail}"
+        );
+    }
+}
+
+#[test]
+fn toasted_vectors_count_against_the_full_scan() {
+    let mut db = Db::indexed(1000, 1536);
+    db.same_rows(&format!(
+        "SELECT id FROM notes ORDER BY {} DESC LIMIT 10",
+        ranking("(SELECT embedding FROM notes WHERE id = 1)", "")
+    ));
+}
+
+#[test]
+fn time_ranges_keys_and_floors_save_work() {
+    let mut db = Db::indexed(10_000, 64);
+    let query = db.embedding(1);
+    let top = |filter: &str, alpha| {
+        format!(
+            "SELECT id FROM notes WHERE {filter} ORDER BY {} DESC LIMIT 10",
+            ranking(&query, &format!(", alpha => {alpha}"))
+        )
+    };
+    db.run(FORCE);
+    assert_eq!(db.counter(&top("true", 0.95), "Entries Read"), 10_000);
+    assert!(db.counter(&top("true", 0.1), "Entries Read") < 1500);
+    assert_eq!(db.counter(&top("note_type = 'other'", 0.95), "Entries Read"), 2500);
+    assert!(
+        db.counter(&top("ts BETWEEN '2026-03-01' AND '2026-03-31'", 0.95), "Entries Read") < 850
+    );
+    let floors = [
+        format!("1 - (embedding <=> {query}) > 0.8"),
+        format!("embedding <=> {query} < 0.2"),
+        format!("{} >= 0.8", ranking(&query, ", alpha => 0.95")),
+    ];
+    for floor in floors {
+        assert_eq!(db.same_rows(&top(&floor, 0.95)), ["1"]);
+        assert_eq!(db.counter(&top(&floor, 0.95), "Rows Fetched"), 1);
+    }
+}
+
+#[test]
+fn hopeless_walk_turns_into_a_sweep() {
+    let mut db = Db::indexed(10_000, 64);
+    db.run(FORCE);
+    let query = format!(
+        "SELECT id FROM notes WHERE id % 5000 = 0 ORDER BY {} DESC LIMIT 10",
+        ranking(&db.embedding(1), "")
+    );
+    assert_eq!(db.same_rows(&query).len(), 2);
+    assert_eq!(db.counter(&query, "Table Sweeps"), 1);
+    assert!(db.counter(&query, "Rows Fetched") < 300);
+}
+
+#[test]
+fn scans_count_in_the_index_statistics() {
+    let mut db = Db::indexed(2000, 16);
+    let query =
+        format!("SELECT id FROM notes ORDER BY {} DESC LIMIT 10", ranking(&db.embedding(1), ""));
+    assert!(db.plan(&query).contains("Index: sketches"));
+    db.run(&format!("{query}; SELECT pg_stat_force_next_flush()"));
+    db.await_rows(
+        "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'sketches'",
+        &["1"],
+    );
+}
+
+#[test]
+fn explain_says_why_the_index_is_of_no_use() {
+    let mut db = Db::indexed(100, 2);
+    db.run(
+        "ALTER TABLE notes ADD other vector(2), ADD seen timestamptz; DROP INDEX sketches;
+            CREATE INDEX sketches ON notes (note_type, ts, decay_sketch(embedding)) WHERE id > 0",
+    );
+    let score = ranking("'[1,0]'", "");
+    let cases = [
+        (format!("ORDER BY {score}"), "ascending"),
+        (format!("ORDER BY {score} * 2 DESC"), "not the leading sort key"),
+        (format!("ORDER BY tenant, {score} DESC"), "not the leading sort key"),
+        (
+            format!(
+                ", (SELECT embedding AS q FROM notes LIMIT 2) qs ORDER BY {} DESC",
+                ranking("q", "")
+            ),
+            "another table",
+        ),
+        (format!("ORDER BY {} DESC", score.replace(NOW, "clock_timestamp()")), "volatile"),
+        (
+            format!("ORDER BY {} DESC", ranking("'[1,0]'", ", profile => note_type")),
+            "from row to row",
+        ),
+        (format!("ORDER BY {} DESC", score.replace("1 - ", "1 - abs")), "sim is not a similarity"),
+        (format!("ORDER BY {} DESC", score.replace("embedding", "other")), "another vector"),
+        (format!("ORDER BY {} DESC", score.replace(" ts,", " seen,")), "not the ts"),
+        (format!("TABLESAMPLE SYSTEM (50) ORDER BY {score} DESC"), "sampled"),
+        (format!("ORDER BY {score} DESC"), "partial"),
+    ];
+    for (tail, reason) in cases {
+        let notices = Arc::new(Mutex::new(Vec::new()));
+        let sink = notices.clone();
+        let mut config = db.cluster.config(&db.name);
+        let mut client = config
+            .notice_callback(move |notice| sink.lock().unwrap().push(notice))
+            .connect(postgres::NoTls)
+            .unwrap();
+        client.batch_execute(&format!("EXPLAIN SELECT 1 FROM notes {tail} LIMIT 5")).unwrap();
+        client.batch_execute(&format!("SELECT 1 FROM notes {tail} LIMIT 0")).unwrap();
+        client
+            .batch_execute(&format!(
+                "EXPLAIN SELECT 1 FROM notes WHERE id > 0 ORDER BY {score} DESC LIMIT 5"
+            ))
+            .unwrap();
+        let notices = notices.lock().unwrap();
+        assert_eq!(notices.len(), 1, "{tail}: {notices:?}");
+        assert!(
+            notices[0].message().contains("\"sketches\"")
+                && notices[0].message().contains(reason)
+                && notices[0].hint().is_some(),
+            "{notices:?}"
+        );
+    }
+}
