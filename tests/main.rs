@@ -1,13 +1,17 @@
 //! One binary, so that the tests share one server. Each gets a database of its own.
 
+mod approximate;
 mod config;
 mod curves;
 mod differential;
 mod generator;
 mod installation;
+mod partitions;
 mod planning;
 mod policies;
+mod replicas;
 mod scoring;
+mod shards;
 mod sketches;
 mod support;
 mod top_k;

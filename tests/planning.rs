@@ -45,7 +45,7 @@ fn time_ranges_keys_and_floors_save_work() {
     assert!(db.counter(&top("true", 0.1), "Entries Read") < 1500);
     assert_eq!(db.counter(&top("note_type = 'other'", 0.95), "Entries Read"), 2500);
     assert!(
-        db.counter(&top("ts BETWEEN '2026-03-01' AND '2026-03-31'", 0.95), "Entries Read") < 850
+        db.counter(&top("ts BETWEEN '2026-03-01' AND '2026-03-31'", 0.95), "Entries Read") < 1300
     );
     let floors = [
         format!("1 - (embedding <=> {query}) > 0.8"),

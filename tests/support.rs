@@ -21,7 +21,11 @@ static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(server);
 
 /// A server for one test alone.
 pub fn server() -> Arc<Cluster> {
-    Arc::new(Cluster::from_env(SETTINGS).unwrap())
+    server_with("")
+}
+
+pub fn server_with(settings: &str) -> Arc<Cluster> {
+    Arc::new(Cluster::from_env(&format!("{SETTINGS}\n{settings}")).unwrap())
 }
 
 /// A name that no other test uses, for a database or a role.

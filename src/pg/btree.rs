@@ -10,6 +10,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, BlockNumber, Buffer, Oid, Relation};
 
+use super::buffer::Pinned;
 use super::error::check_for_interrupts;
 use super::memory::Scoped;
 use super::node::Node;
@@ -236,15 +237,8 @@ impl BTree {
     /// Pins the page that `link` leads to, so that it can be prefetched while another is read.
     pub fn pin(&self, link: Link) -> Pinned {
         check_for_interrupts();
-        // SAFETY: the block exists, since a page linked to it. The pin is released once.
-        unsafe {
-            let buffer = pg_sys::ReadBuffer(self.index.raw, link.to);
-            Pinned {
-                link,
-                unfetched: pg_sys::BufferGetPage(buffer).cast(),
-                buffer: Scoped::new(buffer, pg_sys::ReleaseBuffer),
-            }
-        }
+        // SAFETY: the index is open, and the block exists since a page linked to it.
+        unsafe { Pinned::new(self.index.raw, link) }
     }
 
     /// Copies the neighbour that a link led to. False if there is none any more.
@@ -272,9 +266,8 @@ impl BTree {
     }
 
     fn copy(&self, page: &mut Page, pinned: Pinned) {
-        let buffer = pinned.buffer.raw;
         page.block = pinned.link.to;
-        std::mem::forget(pinned);
+        let buffer = pinned.into_buffer();
         // SAFETY: the buffer is pinned, and that pin is now ours to release.
         unsafe {
             pg_guard_ffi_boundary(|| {
@@ -313,35 +306,6 @@ impl BTree {
                 statistics.counts.numscans += 1;
                 statistics.counts.tuples_returned += entries as i64;
             }
-        }
-    }
-}
-
-/// A page that is pinned but not locked, so it may be prefetched and not read.
-pub struct Pinned {
-    link: Link,
-    buffer: Scoped<Buffer>,
-    unfetched: *const u8,
-}
-
-impl Pinned {
-    pub const CACHE_LINES: usize = PAGE_BYTES / 64;
-
-    /// Asks the CPU for the page's next `lines` cache lines.
-    #[inline]
-    pub fn prefetch(&mut self, lines: usize) {
-        for _ in 0..lines {
-            // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
-            unsafe {
-                #[cfg(target_arch = "x86_64")]
-                std::arch::x86_64::_mm_prefetch(
-                    self.unfetched.cast(),
-                    std::arch::x86_64::_MM_HINT_T1,
-                );
-                #[cfg(target_arch = "aarch64")]
-                std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) self.unfetched, options(nostack, readonly, preserves_flags));
-            }
-            self.unfetched = self.unfetched.wrapping_add(64);
         }
     }
 }

@@ -6,6 +6,7 @@
 //! declaration or a catalog check gives it.
 
 pub mod btree;
+pub mod buffer;
 pub mod call;
 pub mod catalog;
 pub mod custom_scan;
@@ -34,6 +35,8 @@ pub mod types {
         TEXTOID as TEXT, TIMESTAMPOID as TIMESTAMP, TIMESTAMPTZOID as TIMESTAMPTZ,
     };
 }
+
+const _: () = assert!(cfg!(all(target_endian = "little", target_pointer_width = "64")));
 
 pgrx::pg_module_magic!(name, version);
 

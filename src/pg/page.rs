@@ -13,6 +13,7 @@ const ENTRY_HEADER_BYTES: usize = 8;
 const BITMAP_BYTES: usize = 8;
 const DELETED: u16 = 1 << 2;
 const HALF_DEAD: u16 = 1 << 4;
+const DEAD_POINTER: usize = 3 << 15;
 const HAS_NULLS: u16 = 0x8000;
 const HAS_POSTINGS: u16 = 0x2000;
 
@@ -78,17 +79,41 @@ impl Page {
     }
 
     /// The live entries, from left to right or the reverse.
-    #[inline]
-    pub fn entries(&self, rightward: bool) -> impl Iterator<Item = Entry<'_>> {
+    pub fn entries(&self, rightward: bool) -> Entries<'_> {
         let pointers = self.pointers();
-        (0..pointers.len()).filter_map(move |at| {
-            let pointer =
-                u32::from_le_bytes(pointers[if rightward { at } else { pointers.len() - 1 - at }])
-                    as usize;
-            let (offset, dead, length) = (pointer & 0x7FFF, pointer >> 15 & 3 == 3, pointer >> 17);
-            (!(dead && self.trust_dead_marks))
-                .then(|| Entry(&self.bytes.0[offset..offset + length]))
-        })
+        let (at, step) = if rightward { (0, 1) } else { (pointers.len().wrapping_sub(1), -1) };
+        Entries {
+            bytes: &self.bytes.0,
+            pointers,
+            at,
+            step,
+            dead: if self.trust_dead_marks { DEAD_POINTER } else { usize::MAX },
+        }
+    }
+}
+
+pub struct Entries<'a> {
+    bytes: &'a [u8; PAGE_BYTES],
+    pointers: &'a [[u8; 4]],
+    at: usize,
+    step: isize,
+    /// The flags of a line pointer that is passed over.
+    dead: usize,
+}
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = Entry<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        loop {
+            let pointer = u32::from_le_bytes(*self.pointers.get(self.at)?) as usize;
+            self.at = self.at.wrapping_add_signed(self.step);
+            if pointer & DEAD_POINTER != self.dead {
+                let (offset, length) = (pointer & 0x7FFF, pointer >> 17);
+                return Some(Entry(&self.bytes[offset..offset + length]));
+            }
+        }
     }
 }
 
@@ -111,7 +136,7 @@ impl Entry<'_> {
 
     /// Where a variable-length value starts. Only one with a short header is unaligned, and that
     /// header is never zero, as padding is.
-    #[inline]
+    #[inline(always)]
     fn variable_start(self, at: usize, align: usize) -> usize {
         if self.0[at] == 0 { at.next_multiple_of(align) } else { at }
     }
@@ -137,9 +162,8 @@ pub(super) struct Storage {
 pub struct Head {
     /// The entry's bytes up to the time, as words so that values in them stay aligned.
     words: Vec<u64>,
-    /// The bits of the last word that belong to the head.
-    last_mask: u64,
-    has_nulls: bool,
+    /// The bits of each word that belong to the head. Of the entry's header, that is one flag.
+    masks: Vec<u64>,
     /// Where each leading column starts, unless it is NULL.
     starts: Vec<Option<(usize, Storage)>>,
     /// Where the time starts, and its length.
@@ -150,11 +174,11 @@ pub struct Head {
 impl Head {
     /// `columns` are the leading ones, then the time, then the sketch.
     pub(super) fn load(&mut self, entry: Entry, columns: &[Storage]) {
-        self.has_nulls = entry.has(HAS_NULLS);
+        let has_nulls = entry.has(HAS_NULLS);
         let present = |column: usize| {
-            !self.has_nulls || entry.0[ENTRY_HEADER_BYTES + column / 8] >> (column % 8) & 1 == 1
+            !has_nulls || entry.0[ENTRY_HEADER_BYTES + column / 8] >> (column % 8) & 1 == 1
         };
-        let mut at = ENTRY_HEADER_BYTES + if self.has_nulls { BITMAP_BYTES } else { 0 };
+        let mut at = ENTRY_HEADER_BYTES + if has_nulls { BITMAP_BYTES } else { 0 };
         let leading = columns.len() - 2;
         self.starts.clear();
         for (column, &storage) in columns[..leading].iter().enumerate() {
@@ -182,22 +206,20 @@ impl Head {
         self.words.extend(
             entry.0.as_chunks().0[..at.div_ceil(8)].iter().map(|&word| u64::from_le_bytes(word)),
         );
-        self.last_mask = u64::MAX >> (8 * (at.next_multiple_of(8) - at));
+        self.masks.clear();
+        self.masks.push(u64::from(HAS_NULLS) << 48);
+        self.masks.extend(
+            (8..at).step_by(8).map(|start| u64::MAX >> (8 * (start + 8).saturating_sub(at))),
+        );
     }
 
     /// Whether `entry` starts with the very same bytes.
-    #[inline]
+    #[inline(always)]
     pub fn fits(&self, entry: Entry) -> bool {
-        let count = self.words.len();
-        let Some(words) = entry.0.as_chunks().0.get(..count).filter(|_| count > 0) else {
-            return false;
-        };
-        let differs = |at: usize| {
-            (u64::from_le_bytes(words[at]) ^ self.words[at])
-                & if at + 1 == count { self.last_mask } else { u64::MAX }
-                != 0
-        };
-        entry.has(HAS_NULLS) == self.has_nulls && !(1..count).any(differs)
+        let Some(words) = entry.0.as_chunks().0.get(..self.words.len()) else { return false };
+        let mut words = words.iter().zip(&self.words).zip(&self.masks);
+        !self.words.is_empty()
+            && words.all(|((word, own), mask)| (u64::from_le_bytes(*word) ^ own) & mask == 0)
     }
 
     /// Makes the head fit no entry.
@@ -228,7 +250,7 @@ impl Head {
     }
 
     /// The sketch of an entry that this head fits.
-    #[inline]
+    #[inline(always)]
     pub fn sketch<'a>(&self, entry: Entry<'a>) -> Option<&'a [u8]> {
         Some(entry.value_at(entry.variable_start(self.sketch?, 4)).bytes())
     }

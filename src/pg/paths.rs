@@ -124,8 +124,14 @@ pub struct Limit {
 }
 
 impl Limit {
-    pub fn scan_count(&self) -> usize {
-        self.scans.len()
+    /// How many tables or partitions have a scan of ours under the limit.
+    pub fn table_count(&self) -> usize {
+        // SAFETY: the paths live until planning ends.
+        self.scans
+            .iter()
+            .map(|&scan| unsafe { (*scan).path.parent })
+            .collect::<foldhash::HashSet<_>>()
+            .len()
     }
 
     /// Lets `amend` change the data of each of our scans under the limit.

@@ -39,17 +39,30 @@ impl<'a> Value<'a> {
     }
 
     /// The contents of a variable-length value, expanded into the current memory context if need be.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self) -> &'a [u8] {
-        let mut stored = self.0.cast_mut_ptr::<pg_sys::varlena>();
-        // SAFETY: the value is of a variable-length type, and is read only once it is expanded.
+        let stored = self.0.cast_mut_ptr::<u8>();
+        // SAFETY: the value is of a variable-length type. These are the headers of `varatt.h` on a
+        // little-endian CPU, and each gives the size of the whole.
         unsafe {
-            if varlena::varatt_is_1b_e(stored)
-                || !(varlena::varatt_is_1b(stored) || varlena::varatt_is_4b_u(stored))
-            {
-                stored = pg_sys::pg_detoast_datum_packed(stored);
+            match *stored {
+                short if short & 1 == 1 && short != 1 => {
+                    std::slice::from_raw_parts(stored.add(1), usize::from(short >> 1) - 1)
+                }
+                long if long & 3 == 0 => std::slice::from_raw_parts(
+                    stored.add(4),
+                    (stored.cast::<u32>().read_unaligned() >> 2) as usize - 4,
+                ),
+                _ => self.expanded(),
             }
-            varlena::varlena_to_byte_slice(stored)
+        }
+    }
+
+    #[cold]
+    fn expanded(self) -> &'a [u8] {
+        // SAFETY: the value is of a variable-length type, and the result is plain.
+        unsafe {
+            varlena::varlena_to_byte_slice(pg_sys::pg_detoast_datum_packed(self.0.cast_mut_ptr()))
         }
     }
 

@@ -48,6 +48,8 @@ pub struct HardLimit {
     pub offset: Option<ExprId>,
     /// Whether rows that tie with the last one must be returned too.
     pub ties: bool,
+    /// How many tables or partitions the rows come from.
+    pub scans: usize,
     /// The executor parameter through which partitions pass on their best scores.
     pub shared: Option<usize>,
 }

@@ -76,16 +76,18 @@ fn compare(
     search: &Search,
     index: Option<&str>,
 ) -> Result<()> {
-    let mut contenders = vec![search.by_hand(), search.exact()];
-    // The cheapest way that SQL has to touch every entry.
-    contenders.extend(index.map(|_| Contender {
-        sql: format!("SELECT count(ts)::int FROM (SELECT ts FROM {} ORDER BY note_type, ts) entries WHERE $1::vector IS NOT NULL", workload.table),
-        ..search.exact().with_settings("", "SET enable_seqscan = off; SET enable_sort = off")
+    let slow = server.float(&format!("SELECT pg_table_size('{}')", workload.table))? > 5e8;
+    let mut contenders = vec![Contender { sampled: slow, ..search.by_hand() }, search.exact()];
+    // pg_prewarm copies each page of the index out of the kernel's cache, and does nothing with it.
+    contenders.extend(index.map(|index| Contender {
+        sql: format!(
+            "SELECT pg_prewarm('{}_{index}', 'read')::int WHERE $1::vector IS NOT NULL",
+            workload.table
+        ),
+        sampled: slow,
+        ..search.exact()
     }));
-    // A full scan of a large table is slow, and its time does not depend on the query.
-    let rows = server.float(&format!("SELECT pg_table_size('{}')", workload.table))?;
-    let outcomes =
-        race(server, &workload.first(if rows > 5e8 { 20 } else { usize::MAX }), &contenders)?;
+    let outcomes = race(server, workload, &contenders)?;
     let (scan, ours) = (&outcomes[0], &outcomes[1]);
     let reading =
         outcomes.get(2).map_or(String::new(), |reading| ratio(ours.millis / reading.millis));

@@ -1,5 +1,6 @@
 //! Times pg_decay beside its alternatives, and prints the figures as Markdown.
 
+mod approximate;
 mod corpus;
 mod exact;
 mod hard;
@@ -48,6 +49,10 @@ enum Suite {
     Hard,
     /// Building the index, and inserting into it
     Build,
+    /// Approximate mode: alternatives, growth and throughput
+    Approximate,
+    /// Both modes over 24 partitions
+    Partitions,
 }
 
 fn main() -> Result<()> {
@@ -59,6 +64,8 @@ fn main() -> Result<()> {
             Suite::Scoring => scoring::run(server)?,
             Suite::Exact => exact::speed(server)?,
             Suite::Tradeoff => exact::tradeoff(server, options.plots.as_deref())?,
+            Suite::Approximate => approximate::run(server)?,
+            Suite::Partitions => approximate::partitions(server)?,
             Suite::Hard => hard::run(server)?,
             Suite::Build => exact::build(server)?,
         }

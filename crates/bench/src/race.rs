@@ -23,6 +23,8 @@ pub struct Contender {
     /// Takes the query vector as `$1`, and returns ids.
     pub sql: String,
     pub prepared: bool,
+    /// Whether it answers only one query in each turn, being slow and the same for all.
+    pub sampled: bool,
 }
 
 pub struct Outcome {
@@ -57,7 +59,13 @@ impl<'a> Search<'a> {
         let Self { filter, then, k, .. } = self;
         let sql =
             format!("SELECT id FROM {source} WHERE {filter} ORDER BY {score} DESC{then} LIMIT {k}");
-        Contender { name: name.to_owned(), settings: settings.to_owned(), sql, prepared: false }
+        Contender {
+            name: name.to_owned(),
+            settings: settings.to_owned(),
+            sql,
+            prepared: false,
+            sampled: false,
+        }
     }
 
     pub fn by_hand(&self) -> Contender {
@@ -131,6 +139,10 @@ impl<'a> Search<'a> {
 }
 
 impl Contender {
+    pub fn sampled(self) -> Self {
+        Self { sampled: true, ..self }
+    }
+
     pub fn with_settings(self, name: &str, settings: &str) -> Self {
         Self { name: name.to_owned(), settings: format!("{}; {settings}", self.settings), ..self }
     }
@@ -168,28 +180,31 @@ pub fn race(
                     break;
                 }
             }
-            for query in queries {
+            for (position, query) in queries.iter().enumerate() {
+                if contender.sampled && position > 0 {
+                    answers.push(None);
+                    continue;
+                }
                 let start = Instant::now();
                 let rows = ask(query)?;
                 times.push(start.elapsed().as_secs_f64() * 1e3);
-                answers.push(rows.iter().map(|row| row.get(0)).collect::<HashSet<i32>>());
+                answers.push(Some(rows.iter().map(|row| row.get(0)).collect::<HashSet<i32>>()));
             }
         }
     }
     let truth = results[0].1.clone();
-    let total = truth.iter().map(HashSet::len).sum::<usize>().max(1) as f64;
-    let found = |answers: &[HashSet<i32>]| {
-        answers
-            .iter()
-            .zip(&truth)
-            .map(|(answer, truth)| answer.intersection(truth).count())
-            .sum::<usize>()
+    let recall = |answers: &[Option<HashSet<i32>>]| {
+        let pairs = || {
+            answers
+                .iter()
+                .zip(&truth)
+                .filter_map(|(answer, truth)| answer.as_ref().zip(truth.as_ref()))
+        };
+        let found: usize = pairs().map(|(answer, truth)| answer.intersection(truth).count()).sum();
+        found as f64 / pairs().map(|(_, truth)| truth.len()).sum::<usize>().max(1) as f64
     };
     Ok(results
         .into_iter()
-        .map(|(times, answers)| Outcome {
-            millis: median(times),
-            recall: found(&answers) as f64 / total,
-        })
+        .map(|(times, answers)| Outcome { millis: median(times), recall: recall(&answers) })
         .collect())
 }

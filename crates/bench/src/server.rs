@@ -17,6 +17,7 @@ const SESSION: &str = "SET max_parallel_workers_per_gather = 0; SET jit = off; S
     SET client_min_messages = warning; SET timezone = 'UTC'; CREATE SCHEMA IF NOT EXISTS decay_bench;
     SET search_path = decay_bench, public";
 const HALF_LIVES: &str = r#"CREATE EXTENSION IF NOT EXISTS vector; CREATE EXTENSION IF NOT EXISTS pg_decay;
+    CREATE EXTENSION IF NOT EXISTS pg_prewarm;
     SELECT decay_apply('{"types": {"fix": {"half_life_hours": 6}, "feature": {"half_life_hours": 72},
         "docs": {"half_life_hours": 2160}}}', 'bench')"#;
 

@@ -43,6 +43,13 @@ impl Line {
         (rises && self.slope.is_finite() && offset.is_finite()).then_some(Self { offset, ..self })
     }
 
+    /// No lower closeness reaches `value` on a rising line.
+    pub fn least_closeness(self, value: f64) -> f64 {
+        let solution = (value - self.offset) / self.slope;
+        let closeness = if self.squared { -solution.max(0.0).sqrt() } else { solution };
+        closeness - 1e-12 * closeness.abs().min(f64::MAX)
+    }
+
     #[inline]
     pub fn at(self, closeness: f64) -> f64 {
         self.offset + self.slope * if self.squared { closeness * closeness } else { closeness }
@@ -117,6 +124,8 @@ mod tests {
             let mix = Mix::new(random.random(), Blend::WORDS.choose(random).unwrap().1).unwrap();
             let (sim, age) = (random.random_range(-1.0..1.0), hours(random));
             let bound = mix.score(sim, Envelope::from_iter(fades).recency(age));
+            let recency = fades[0].recency(age);
+            assert!(mix.least_similarity(mix.score(sim, recency), recency) <= sim);
             for older in [age, age.next_up(), age + hours(random), f64::INFINITY] {
                 let score =
                     mix.score(sim - random.random::<f64>().powi(9), fades[0].recency(older));

@@ -58,6 +58,18 @@ impl Mix {
             Blend::Product => sim,
         }
     }
+
+    /// No lower similarity reaches `score` with this recency.
+    pub fn least_similarity(self, score: f64, recency: f64) -> f64 {
+        let (score, fresh) = (score - 1e-12, (1.0 - self.alpha) * recency);
+        let sim = match self.blend {
+            Blend::Sum => (score - fresh) / self.alpha,
+            Blend::Product if score > 0.0 => score / (self.alpha + fresh),
+            Blend::Product => score,
+        };
+        // Similarities under -1 are clamped, so they score as -1 does.
+        if sim > -1.0 { sim } else { f64::NEG_INFINITY }
+    }
 }
 
 /// A caller's similarity as [`Mix::score`] takes it, unless it is on some other scale.

@@ -100,10 +100,8 @@ impl Inputs {
             Some((Probe::new(&memory.within(|| spec.vector_type.read(query)), metric)?, line))
         });
         let floors = spec.narrowing.closeness_floors.iter().filter_map(|floor| {
-            Some((
-                programs.line(&floor.formula)?.mapped(floor.sign, 0.0).rising()?,
-                number(floor.value)? * floor.sign,
-            ))
+            let line = programs.line(&floor.formula)?.mapped(floor.sign, 0.0).rising()?;
+            Some(line.least_closeness(number(floor.value)? * floor.sign))
         });
 
         let now = checked_now(programs.eval(spec.now))?;
@@ -135,7 +133,7 @@ impl Inputs {
                 .iter()
                 .filter_map(|&floor| number(floor))
                 .fold(f64::NEG_INFINITY, f64::max),
-            sieve: Sieve::new(mix, scorer, types, probe, floors.collect()),
+            sieve: Sieve::new(mix, scorer, types, probe, floors.fold(f64::NEG_INFINITY, f64::max)),
             range,
             _memory: memory,
         })

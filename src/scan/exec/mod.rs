@@ -7,6 +7,7 @@
 
 pub mod budget;
 mod inputs;
+mod judge;
 mod nearest;
 mod range;
 mod round;
@@ -17,9 +18,10 @@ mod walk;
 use rank::top::TopScores;
 
 use inputs::{Inputs, Programs};
+use judge::Judge;
 use nearest::Nearest;
 use round::{Goal, Round};
-use search::Judge;
+use search::Search;
 
 use super::spec::{HardLimit, Spec};
 use crate::pg::btree::BTree;
@@ -155,7 +157,9 @@ impl Scan {
 
     fn run(&mut self, goal: Goal) -> Round {
         let (spec, programs, node) = (&self.spec, &self.programs, self.programs.node);
-        let (approximate, shared) = (self.is_approximate(), self.shared());
+        let shared = self.shared();
+        let winners = self.limit.as_ref().zip(goal.top.as_ref()).filter(|_| self.is_approximate());
+        let winners = winners.map(|(limit, top)| top.wanted() as f64 / limit.scans as f64);
         let (tree, layout) = self.tools.get_or_insert_with(|| {
             (
                 BTree::open(node, spec.index.into(), spec.time_column),
@@ -175,10 +179,21 @@ impl Scan {
             .flatten()
             .and_then(|mut inputs| {
                 let mut round = Round::new(goal.clone(), score, layout, inputs.score_floor);
-                let nearest = spec.vector_index.as_ref().zip(inputs.query).filter(|_| approximate);
-                let nearest = nearest.map(|(index, query)| Nearest { spec, index, query });
                 let judge = Judge::new(programs, layout, &mut round, &mut self.counts, table_rows);
-                let outcome = search::search(judge, tree, &mut inputs, range_rows, nearest);
+                let nearest = spec.vector_index.as_ref().zip(inputs.query).zip(winners);
+                let nearest = nearest.map(|((index, query), winners)| Nearest {
+                    spec,
+                    index,
+                    query,
+                    table_rows,
+                    winners,
+                });
+                let mut search = Search::new(judge, tree, &mut inputs, range_rows);
+                let outcome = match &nearest {
+                    Some(nearest) => search.approximate(nearest),
+                    None => search.exact(),
+                };
+                drop(search);
                 self.counts.entries_read += inputs.sieve.entries_read;
                 tree.count_scan(inputs.sieve.entries_read);
                 outcome.ok().map(|()| round)

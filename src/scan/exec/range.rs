@@ -145,11 +145,21 @@ impl Range {
         (stored, self.time_type.micros(stored))
     }
 
+    /// Whether going on from `time`, up or down, leads away from `now`.
+    pub fn is_past_now(&self, time: Micros, rising: bool) -> bool {
+        if rising { time >= self.now } else { time <= self.now }
+    }
+
     /// No row in `window` is younger than this.
-    #[inline]
     pub fn least_age_hours(&self, window: Window) -> f64 {
-        let nearest = self.now.max(window.from).min(window.to);
-        let age = curve::age_hours(Some(nearest), self.now);
-        (age - (self.uncertainty / curve::MICROS_PER_HOUR) as f64).max(0.0)
+        self.age_hours(self.now.max(window.from).min(window.to))
+    }
+
+    /// No row with this time in its entry is younger.
+    #[inline]
+    pub fn age_hours(&self, time: Micros) -> f64 {
+        (curve::age_hours(Some(time), self.now)
+            - (self.uncertainty / curve::MICROS_PER_HOUR) as f64)
+            .max(0.0)
     }
 }

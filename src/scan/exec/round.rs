@@ -46,9 +46,9 @@ impl Round {
         }
     }
 
-    /// Scores the node's current row, which has passed the filter. True if it is kept for now.
+    /// Scores the node's current row, which has passed the filter. Returns the score if the row is kept for now.
     #[inline]
-    pub fn consider(&mut self, node: Node, layout: &Layout) -> bool {
+    pub fn consider(&mut self, node: Node, layout: &Layout) -> Option<f64> {
         let score = node.eval(self.score).expect("a score is never NULL").float();
         let wanted = self.least <= score && score < self.goal.ceiling;
         if wanted {
@@ -58,7 +58,7 @@ impl Round {
             }
             self.raise_least();
         }
-        wanted
+        wanted.then_some(score)
     }
 
     pub fn finish(&mut self) {

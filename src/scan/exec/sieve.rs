@@ -3,10 +3,10 @@
 use rank::bound::{Envelope, Line, recency_bound};
 use rank::curve::Fade;
 use rank::score::Mix;
-use rank::sketch::{Probe, Reading};
+use rank::sketch::Probe;
 
 use crate::pg::node::Tid;
-use crate::pg::page::{Entry, Head};
+use crate::pg::page::{Entries, Entry, Head};
 use crate::scorer::Scorer;
 
 /// What an index entry says about its row's type.
@@ -33,8 +33,8 @@ pub struct Sieve {
     envelope: Envelope,
     /// The query, and similarity as a function of closeness to it.
     probe: Option<(Probe, Line)>,
-    /// Functions of closeness, each with the value that the filter wants it to reach.
-    floors: Vec<(Line, f64)>,
+    /// The filter rejects rows that are less close.
+    floor: f64,
     /// The score that a row must reach.
     pub least: f64,
     pub candidates: Vec<Candidate>,
@@ -47,7 +47,7 @@ impl Sieve {
         scorer: Scorer,
         types: Types,
         probe: Option<(Probe, Line)>,
-        floors: Vec<(Line, f64)>,
+        floor: f64,
     ) -> Self {
         let envelope =
             scorer.policy.types().map(|(_, fade)| fade).chain([scorer.policy.default]).collect();
@@ -57,7 +57,7 @@ impl Sieve {
             types,
             envelope,
             probe,
-            floors,
+            floor,
             least: f64::NEG_INFINITY,
             candidates: Vec::new(),
             entries_read: 0,
@@ -90,58 +90,63 @@ impl Sieve {
         self.mix.score(sim, recency) >= self.least
     }
 
-    /// Judges an entry whose recency is at most `recency`. Most fail on that alone, and the rest
-    /// get a closer look with their own fade and age.
+    /// A row that is less close cannot matter, if its recency is at most this.
+    pub fn least_closeness(&self, recency: f64) -> f64 {
+        let needed = |(_, line): &(Probe, Line)| {
+            line.least_closeness(self.mix.least_similarity(self.least, recency))
+        };
+        self.probe.as_ref().map_or(f64::NEG_INFINITY, needed).max(self.floor)
+    }
+
+    /// Passes over entries that fit `head` and are plainly less close than `least_closeness`, and
+    /// returns the next other one. `each` runs for every entry.
     #[inline]
-    pub fn offer(
+    pub fn screen<'a>(
         &mut self,
         head: &Head,
-        entry: Entry,
-        recency: f64,
-        fade: Option<&Fade>,
-        age_hours: impl FnOnce() -> f64,
-    ) {
+        entries: &mut Entries<'a>,
+        least_closeness: f64,
+        mut each: impl FnMut(),
+    ) -> Option<Entry<'a>> {
+        let Some((probe, _)) = &self.probe else { return entries.next() };
+        let mut seen = 0;
+        let survivor = probe.screen(
+            least_closeness,
+            #[inline(always)]
+            || {
+                let entry = entries.next()?;
+                each();
+                seen += 1;
+                Some((entry, if head.fits(entry) { head.sketch(entry) } else { None }))
+            },
+        );
+        self.entries_read += seen - usize::from(survivor.is_some());
+        survivor
+    }
+
+    /// Keeps an entry's rows if they may win. NaN is under no floor: SQL takes it for the largest number.
+    pub fn offer(&mut self, head: &Head, entry: Entry, recency: f64) {
+        if !self.may_win(1.0, recency) {
+            return;
+        }
         self.entries_read += 1;
         let sketch = head.sketch(entry);
         let reading =
             self.probe.as_ref().zip(sketch).and_then(|((probe, _), sketch)| probe.read(sketch));
-        if let Some(((probe, line), reading)) = self.probe.as_ref().zip(reading) {
-            let closeness = probe.rough_bound(reading);
-            if !self.may_win(line.at(closeness), recency) || self.fails_a_floor(closeness) {
-                return;
-            }
-        }
-        self.look_closer(entry, sketch.is_some(), reading, self.recency(fade, age_hours()));
-    }
-
-    #[inline(never)]
-    fn look_closer(
-        &mut self,
-        entry: Entry,
-        has_vector: bool,
-        reading: Option<Reading>,
-        recency: f64,
-    ) {
         let (bound, estimate) = match self.probe.as_ref().zip(reading) {
             Some(((probe, line), reading)) => {
                 let closeness = probe.bound(reading);
-                if self.fails_a_floor(closeness) {
+                if closeness < self.floor {
                     return;
                 }
                 (line.at(closeness), line.at(probe.estimate(reading)))
             }
-            None if has_vector => (1.0, 1.0),
+            None if sketch.is_some() => (1.0, 1.0),
             None => (f64::NAN, f64::NAN),
         };
         let [bound, estimate] = [bound, estimate].map(|sim| self.mix.score(sim, recency));
         if bound >= self.least {
             self.candidates.extend(entry.rows().map(|row| Candidate { row, bound, estimate }));
         }
-    }
-
-    /// NaN fails no floor, since SQL takes it for the largest number.
-    #[inline]
-    fn fails_a_floor(&self, closeness: f64) -> bool {
-        self.floors.iter().any(|(line, floor)| line.at(closeness) < *floor)
     }
 }

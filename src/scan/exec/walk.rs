@@ -16,8 +16,9 @@ use rank::curve::{Fade, Micros};
 
 use super::range::{Range, Window};
 use super::sieve::Sieve;
-use crate::pg::btree::{BTree, Key, Pinned};
-use crate::pg::page::{Head, Link, Page};
+use crate::pg::btree::{BTree, Key};
+use crate::pg::buffer::Prefetcher;
+use crate::pg::page::{Entry, Head, Link, Page};
 use crate::pg::value::Value;
 
 /// A walker reads more pages at a go as it gets further, up to this many.
@@ -95,6 +96,8 @@ struct Reader<'a> {
     range: &'a Range,
     /// The head of the latest entry.
     head: Head,
+    /// On which side of the current walker's group that head lies.
+    side: Ordering,
 }
 
 pub struct Walk<'a> {
@@ -109,7 +112,7 @@ pub struct Walk<'a> {
 impl<'a> Walk<'a> {
     pub fn new(tree: &'a BTree, range: &'a Range, memory_bytes: usize) -> Self {
         Self {
-            reader: Reader { tree, range, head: Head::default() },
+            reader: Reader { tree, range, head: Head::default(), side: Ordering::Equal },
             discovery: Discovery::of(range, 0),
             frontier: tree.new_page(),
             page: tree.new_page(),
@@ -161,9 +164,10 @@ impl<'a> Walk<'a> {
         while tree.step(&mut self.page, pinned) {
             walker.pages_read += 1;
             let link = self.page.link(walker.rightward);
-            let mut ahead =
-                link.filter(|_| walker.pages_read < last_page).map(|link| tree.pin(link));
-            let goes_on = self.reader.read(&self.page, &mut walker, sieve, ahead.as_mut());
+            let ahead = link.filter(|_| walker.pages_read < last_page).map(|link| tree.pin(link));
+            let prefetcher =
+                ahead.as_ref().map(|ahead| ahead.prefetcher(self.page.len())).unwrap_or_default();
+            let goes_on = self.reader.read(&self.page, &mut walker, sieve, prefetcher);
             let Some(link) = link.filter(|_| goes_on) else { return };
             match ahead.filter(|_| {
                 sieve.may_win(cap, walker.recency) && sieve.candidates.len() < max_candidates
@@ -228,7 +232,8 @@ impl<'a> Walk<'a> {
             let mut walker =
                 Walker { group: group.clone(), window, rising, rightward, recency, pages_read: 0 };
             self.reader.head.forget();
-            let goes_on = self.reader.read(&self.frontier, &mut walker, sieve, None);
+            let goes_on =
+                self.reader.read(&self.frontier, &mut walker, sieve, Prefetcher::default());
             self.waiting.extend(
                 self.frontier.link(rightward).filter(|_| goes_on).map(|link| Waiting(walker, link)),
             );
@@ -280,66 +285,92 @@ impl<'a> Reader<'a> {
             }
             let time = range.time(&self.head, entry);
             if let Some(fade) = wanted.as_ref().filter(|_| discovery.window.contains(time)) {
-                let age_hours = range.least_age_hours(Window { from: time, to: time });
-                sieve.offer(
-                    &self.head,
-                    entry,
-                    sieve.recency(fade.as_ref(), age_hours),
-                    fade.as_ref(),
-                    || age_hours,
-                );
+                let recency = sieve.recency(fade.as_ref(), range.age_hours(time));
+                sieve.offer(&self.head, entry, recency);
             }
         }
         Ok(false)
     }
 
-    /// Reads a walker's entries on `page`. False once it has met the end of its group or window.
+    /// Reads a walker's entries on `page`. False once it has no more that can win.
     /// The latest head must be forgotten, or be from this walker's previous page.
-    #[inline]
     fn read(
         &mut self,
         page: &Page,
         walker: &mut Walker,
         sieve: &mut Sieve,
-        mut ahead: Option<&mut Pinned>,
+        mut ahead: Prefetcher,
     ) -> bool {
-        let (tree, range, window) = (self.tree, self.range, walker.window);
-        let lines = Pinned::CACHE_LINES.div_ceil(page.len().max(1));
-        let (mut fade, mut behind, mut reached) = (walker.group.fade, false, None);
-        for entry in page.entries(walker.rightward) {
-            if let Some(ahead) = &mut ahead {
-                ahead.prefetch(lines);
-            }
-            if !self.head.fits(entry) {
-                tree.load_head(&mut self.head, entry);
-                let place = tree.place(&self.head, self.keys(&walker.group.head));
-                if place.is_ne() && place.is_gt() == walker.rightward {
-                    return false;
+        // Passing over an entry does no harm wherever it lies, but on the page that two walkers
+        // share, the other's entries would be judged twice.
+        let mut screened = walker.pages_read > 0;
+        let least_closeness = sieve.least_closeness(walker.recency);
+        let mut entries = page.entries(walker.rightward);
+        while let Some(entry) = if screened {
+            sieve.screen(
+                &self.head,
+                &mut entries,
+                least_closeness,
+                #[inline(always)]
+                || ahead.step(),
+            )
+        } else {
+            entries.next()
+        } {
+            match self.locate(entry, walker) {
+                Place::Behind => {}
+                Place::Inside(time) => {
+                    let age_hours = self.range.age_hours(time);
+                    let mut recency = sieve.recency(walker.group.fade.as_ref(), age_hours);
+                    // The walker may have started just short of `now`; from there on rows only get older.
+                    if !sieve.may_win(1.0, recency) && self.range.is_past_now(time, walker.rising) {
+                        return false;
+                    }
+                    if walker.group.fade.is_none() {
+                        let fade = sieve.fade(&self.head);
+                        recency = sieve.recency(fade.as_ref(), age_hours);
+                    }
+                    sieve.offer(&self.head, entry, recency);
+                    screened = true;
                 }
-                behind = place.is_ne();
-                fade = sieve.fade(&self.head);
-            }
-            if behind {
-                continue;
-            }
-            let time = range.time(&self.head, entry);
-            if window.contains(time) {
-                reached = Some(time);
-                sieve.offer(&self.head, entry, walker.recency, fade.as_ref(), || {
-                    range.least_age_hours(Window { from: time, to: time })
-                });
-            } else if (time > window.to) == walker.rising {
-                return false;
+                Place::Past => return false,
             }
         }
-        if behind || walker.group.fade.is_none() {
-            self.head.forget();
-        }
-        if let Some(time) = reached {
-            *(if walker.rising { &mut walker.window.from } else { &mut walker.window.to }) = time;
-            walker.recency =
-                sieve.recency(walker.group.fade.as_ref(), range.least_age_hours(walker.window));
+        match page.entries(!walker.rightward).next().map(|last| self.locate(last, walker)) {
+            Some(Place::Past) => return false,
+            Some(Place::Inside(time)) => {
+                *(if walker.rising { &mut walker.window.from } else { &mut walker.window.to }) =
+                    time;
+                walker.recency = sieve
+                    .recency(walker.group.fade.as_ref(), self.range.least_age_hours(walker.window));
+            }
+            _ => {}
         }
         true
     }
+
+    /// Makes the entry's head the latest, and says where the entry lies on the walker's way.
+    fn locate(&mut self, entry: Entry, walker: &Walker) -> Place {
+        if !self.head.fits(entry) {
+            self.tree.load_head(&mut self.head, entry);
+            self.side = if walker.group.head.fits(entry) {
+                Ordering::Equal
+            } else {
+                self.tree.place(&self.head, self.keys(&walker.group.head))
+            };
+        }
+        let time = self.range.time(&self.head, entry);
+        let past = match self.side {
+            Ordering::Equal if walker.window.contains(time) => return Place::Inside(time),
+            Ordering::Equal => (time > walker.window.to) == walker.rising,
+            side => side.is_gt() == walker.rightward,
+        };
+        if past { Place::Past } else { Place::Behind }
+    }
+}
+
+enum Place {
+    Behind,
+    Inside(Micros),
+    Past,
 }

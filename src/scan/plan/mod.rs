@@ -67,10 +67,16 @@ pub fn bind_limit(limit: &Limit) {
     else {
         return;
     };
-    let shared = (limit.scan_count() > 1).then(|| limit.new_parameter());
+    let shared = (limit.table_count() > 1).then(|| limit.new_parameter());
     limit.amend_scans(|data| {
         let (count, offset) = (data.keep(count), limit.offset.map(|offset| data.keep(offset)));
-        data.attach(&HardLimit { count, offset, ties: limit.ties, shared });
+        data.attach(&HardLimit {
+            count,
+            offset,
+            ties: limit.ties,
+            scans: limit.table_count(),
+            shared,
+        });
     });
 }
 

@@ -21,6 +21,7 @@ mod probe;
 mod rotation;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 pub use probe::{Metric, Probe, Reading};
 
@@ -64,7 +65,8 @@ impl Bits {
 
 /// The sketch of any vector. One that is not finite, or too long, gets a sketch that bounds nothing.
 pub fn encode(vector: &[f32], bits: Bits) -> Vec<u8> {
-    pulp::Arch::new().dispatch(
+    kernel::compiled_for(
+        pulp::Arch::new(),
         #[inline(always)]
         || encode_portably(vector, bits),
     )

@@ -6,10 +6,10 @@
 //! measured distance, and by Cauchy-Schwarz moves any cosine by no more. The rest of the margin
 //! covers single-precision rounding here and in pgvector.
 
-use super::{Bits, HEADER_BYTES, VERSION, kernel, rotation};
+use pulp::Arch;
 
-/// Sums of 2,048 bytes of codes times weights of this size fit an `i32`.
-const TOP_WEIGHT: f32 = 2047.0;
+use super::weights::Weights;
+use super::{Bits, HEADER_BYTES, VERSION, kernel, rotation};
 
 /// What "closer" means. Closeness is the cosine, the dot product, or minus the L2 distance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,12 +20,12 @@ pub enum Metric {
 }
 
 pub struct Probe {
+    arch: Arch,
     metric: Metric,
     dimensions: usize,
     length: f64,
-    /// The coordinates of the rotated query that a 4-bit sketch keeps.
-    weights: Vec<i16>,
-    weight_sum: i64,
+    four_bits: Weights,
+    eight_bits: Weights,
     /// 1 / the length of the whole integer query.
     gain: f64,
     /// The relative error of a single-precision sum of `dimensions` terms, and of our rotation.
@@ -47,25 +47,28 @@ pub struct Reading {
 impl Probe {
     /// `None` if the query has no usable direction.
     pub fn new(query: &[f32], metric: Metric) -> Option<Self> {
-        let (length, direction) = rotation::direction(query);
+        let arch = Arch::new();
+        let (length, direction) = kernel::compiled_for(
+            arch,
+            #[inline(always)]
+            || rotation::direction(query),
+        );
         let direction = direction?;
-        let scale = TOP_WEIGHT / kernel::largest(&direction);
-        let rounded: Vec<f32> = direction
-            .iter()
-            .map(|value| f32::from((value * scale + 0.5f32.copysign(*value)) as i16))
-            .collect();
+        let scale = f32::from(i8::MAX) / kernel::largest(&direction);
+        let integers: Vec<i8> =
+            direction.iter().map(|value| (value * scale + 0.5f32.copysign(*value)) as i8).collect();
+        let rounded: Vec<f32> = integers.iter().map(|&value| value.into()).collect();
         let gain = 1.0 / kernel::exact_dot(&rounded, &rounded).sqrt();
         let moved: Vec<f32> =
             rounded.iter().zip(&direction).map(|(new, old)| new * gain as f32 - old).collect();
-        let weights: Vec<i16> =
-            rounded[..Bits::Four.kept(rounded.len())].iter().map(|&weight| weight as i16).collect();
         let rounding = (query.len() as f64 + 200.0) * f64::from(f32::EPSILON) * 1.01;
         Some(Self {
+            arch,
             metric,
             dimensions: query.len(),
             length,
-            weight_sum: weights.iter().map(|&weight| i64::from(weight)).sum(),
-            weights,
+            four_bits: Weights::new(&integers, Bits::Four, arch),
+            eight_bits: Weights::new(&integers, Bits::Eight, arch),
             gain,
             rounding,
             margin: kernel::exact_dot(&moved, &moved).sqrt() + rounding,
@@ -73,32 +76,53 @@ impl Probe {
     }
 
     /// `None` if the sketch bounds nothing: it has other dimensions, say, or an unknown format.
-    #[inline]
     pub fn read(&self, sketch: &[u8]) -> Option<Reading> {
+        kernel::compiled_for(
+            self.arch,
+            #[inline(always)]
+            || self.read_inline(sketch),
+        )
+    }
+
+    /// Skips items whose sketches plainly show them to be less close than `least`, and returns the
+    /// next that is not, or that has no sketch to show. This is the hot loop of a scan.
+    #[inline]
+    pub fn screen<'a, T>(
+        &self,
+        least: f64,
+        mut next: impl FnMut() -> Option<(T, Option<&'a [u8]>)>,
+    ) -> Option<T> {
+        kernel::compiled_for(
+            self.arch,
+            #[inline(always)]
+            || loop {
+                let (item, sketch) = next()?;
+                let Some(sketch) = sketch else { return Some(item) };
+                match self.read_inline(sketch) {
+                    Some(reading) if self.rough_bound(reading) < least => {}
+                    _ => return Some(item),
+                }
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn read_inline(&self, sketch: &[u8]) -> Option<Reading> {
         let (header, codes) = sketch.split_first_chunk::<HEADER_BYTES>()?;
-        let ([VERSION, bits, low, high], floats) =
-            header.split_first_chunk().map(|(start, rest)| (*start, rest.as_chunks().0))?
-        else {
+        let &[[VERSION, bits, low, high], length, gain, sine] = header.as_chunks::<4>().0 else {
             return None;
         };
         if usize::from(u16::from_le_bytes([low, high])) != self.dimensions {
             return None;
         }
-        let [length, gain, sine] = [0, 1, 2].map(|at| f64::from(f32::from_le_bytes(floats[at])));
-        let (sum, bits) = match bits {
-            4 if codes.len() * 2 == self.weights.len() => {
-                (kernel::weigh::<true>(codes, &self.weights), Bits::Four)
-            }
-            8 if codes.len() == self.weights.len()
-                && Bits::Eight.kept(codes.len()) == codes.len() =>
-            {
-                (kernel::weigh::<false>(codes, &self.weights), Bits::Eight)
-            }
-            0 if length == 0.0 => return Some(Reading { cosine: 0.0, sine: 0.0, length }),
-            _ => return None,
+        let float = |bytes: [u8; 4]| f64::from(f32::from_le_bytes(bytes));
+        let (length, gain, sine) = (float(length), float(gain), float(sine));
+        let weights = match bits {
+            4 => &self.four_bits,
+            8 => &self.eight_bits,
+            _ => return (length == 0.0).then_some(Reading { cosine: 0.0, sine: 0.0, length }),
         };
-        let dot = 2 * i64::from(sum) - i64::from(bits.top_code()) * self.weight_sum;
-        Some(Reading { cosine: dot as f64 * gain * self.gain, sine, length })
+        Some(Reading { cosine: f64::from(weights.dot(codes)?) * (gain * self.gain), sine, length })
     }
 
     /// The likeliest closeness.
@@ -121,12 +145,15 @@ impl Probe {
     }
 
     /// Like [`Probe::bound`], but cheaper and a little looser.
-    #[inline]
+    #[inline(always)]
     pub fn rough_bound(&self, reading: Reading) -> f64 {
-        self.closeness(reading, reading.cosine.max(0.0) + reading.sine + self.margin)
+        self.closeness(
+            reading,
+            if reading.cosine > 0.0 { reading.cosine } else { 0.0 } + reading.sine + self.margin,
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     fn closeness(&self, reading: Reading, cosine: f64) -> f64 {
         let (row, query) = (reading.length, self.length);
         match self.metric {

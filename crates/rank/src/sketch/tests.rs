@@ -1,3 +1,4 @@
+use pulp::Arch;
 use rand::prelude::*;
 use rand_distr::StandardNormal;
 
@@ -89,16 +90,23 @@ fn vector_instructions_give_the_bits_of_portable_code() {
             assert_eq!(encode(&row, bits), encode_portably(&row, bits));
         }
         let codes: Vec<u8> = (0..count).map(|_| random.random()).collect();
-        let weights: Vec<i16> = (0..count * 2).map(|_| random.random_range(-2047..=2047)).collect();
-        let (low, high) = weights.split_at(count);
-        assert_eq!(
-            kernel::weigh::<true>(&codes, &weights),
-            kernel::weigh_portably::<true>(&codes, low, high)
-        );
-        assert_eq!(
-            kernel::weigh::<false>(&codes, low),
-            kernel::weigh_portably::<false>(&codes, low, low)
-        );
+        let query: Vec<i8> = (0..count * 2).map(|_| random.random_range(-127..=127)).collect();
+        let nibbles = codes.iter().map(|code| code & 15).chain(codes.iter().map(|code| code >> 4));
+        for (bits, unpacked) in [(Bits::Four, nibbles.collect()), (Bits::Eight, codes.clone())] {
+            let query = &query[..unpacked.len()];
+            let expected = unpacked
+                .iter()
+                .zip(query)
+                .map(|(&code, &weight)| (2 * i32::from(code) - bits.top_code()) * i32::from(weight))
+                .sum();
+            #[cfg(target_arch = "x86_64")]
+            let narrower = pulp::x86::V3::try_new().map(Arch::V3);
+            #[cfg(not(target_arch = "x86_64"))]
+            let narrower = None;
+            for arch in [Arch::Scalar, Arch::new()].into_iter().chain(narrower) {
+                assert_eq!(weights::Weights::new(query, bits, arch).dot(&codes), Some(expected));
+            }
+        }
     }
 }
 

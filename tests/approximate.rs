@@ -1,0 +1,110 @@
+//! `decay.approximate`: what it may lose, and what it may not.
+
+use crate::generator::{FORCE, ranking};
+use crate::support::Db;
+
+pub const HNSW: &str = "CREATE INDEX nearest ON notes USING hnsw (embedding vector_cosine_ops) WITH (m = 8, ef_construction = 32)";
+const FROM_INDEX: &str = "Rows from Vector Index";
+
+/// A table large enough for a vector index to pay. Its best recent rows score about 0.55, so an
+/// old row wins if it is nearly the query.
+pub fn large(mut db: Db, rows: usize, index: &str) -> Db {
+    db.notes(rows, 32);
+    db.run(&format!(
+        "UPDATE notes SET ts = ts - ({rows} - id) * interval '2 hours' - interval '25 days'"
+    ));
+    db.run("CREATE TABLE fresh (LIKE notes); INSERT INTO fresh TABLE notes; DROP TABLE notes; ALTER TABLE fresh RENAME TO notes");
+    db.run(&format!("SET maintenance_work_mem = '256MB'; CREATE INDEX sketches ON notes (note_type, ts, decay_sketch(embedding)); {index}; ANALYZE notes"));
+    db
+}
+
+/// A query that is near no row.
+pub const STRANGER: &str = "array_fill(1, ARRAY[32])::vector";
+
+pub fn top(query: &str, filter: &str, tail: &str) -> String {
+    format!(
+        "SELECT {} AS score, id FROM notes WHERE {filter} ORDER BY score DESC {tail}",
+        ranking(query, "")
+    )
+}
+
+/// The recall of approximate mode over some queries, each of which must come in full and in order.
+pub fn recall(db: &mut Db, filter: &str, tail: &str) -> f64 {
+    let (mut found, mut wanted) = (0, 0);
+    for id in 1..=15 {
+        let sql = top(&db.embedding(id * 997), filter, tail);
+        let exact = db.rows(&format!("SET decay.approximate = off; {sql}"));
+        let approximate = db.rows(&format!("SET decay.approximate = on; {sql}"));
+        let scores: Vec<f64> =
+            approximate.iter().map(|row| row.split('|').next().unwrap().parse().unwrap()).collect();
+        assert!(scores.len() == exact.len() && scores.is_sorted_by(|a, b| a >= b), "{sql}");
+        assert_eq!(approximate.iter().collect::<std::collections::HashSet<_>>().len(), exact.len());
+        found += exact.iter().filter(|row| approximate.contains(row)).count();
+        wanted += exact.len();
+    }
+    found as f64 / wanted as f64
+}
+
+#[test]
+fn hnsw_shortens_the_walk_only_when_asked_and_only_where_it_helps() {
+    let mut db = large(Db::new(), 130_000, HNSW);
+    let embedding = STRANGER;
+    let query = top(embedding, "true", "LIMIT 10");
+    db.run(&format!("PREPARE cached AS {query}; EXECUTE cached"));
+    assert!(db.plan("EXECUTE cached").contains("Mode: exact"));
+    let exact_entries = db.counter("EXECUTE cached", "Entries Read");
+
+    db.run("SET decay.approximate = on; SET hnsw.ef_search = 7");
+    let settings = db.rows("SELECT name, setting, source FROM pg_settings");
+    let plan = db.plan("EXECUTE cached");
+    assert!(plan.contains("Mode: approximate") && plan.contains("Vector Index: nearest"), "{plan}");
+    assert!(db.counter("EXECUTE cached", FROM_INDEX) > 0);
+    assert!(db.counter("EXECUTE cached", "Entries Read") < exact_entries / 10);
+    let (with_old_winner, shallow) =
+        (top(&db.embedding(1), "true", "LIMIT 10"), db.counter("EXECUTE cached", FROM_INDEX));
+    assert!(db.counter(&with_old_winner, FROM_INDEX) > 3 * shallow);
+    assert!(db.counter(&with_old_winner, "Entries Read") < exact_entries / 10);
+    db.fails(&top(embedding, "1 / (id / 100000) >= 0", "LIMIT 10"), "22012", "division by zero");
+    assert_eq!(db.rows("SELECT name, setting, source FROM pg_settings"), settings);
+    assert!(recall(&mut db, "true", "LIMIT 10") >= 0.97);
+
+    db.run(FORCE);
+    for filter in ["id % 50 = 0", "note_type = 'other' AND ts > '2025-01-01'"] {
+        assert_eq!(db.counter(&top(embedding, filter, "LIMIT 10"), FROM_INDEX), 0, "{filter}");
+    }
+    assert!(db.plan(&top(embedding, "true", "")).contains("Mode: exact"));
+    db.run("DELETE FROM notes WHERE id % 3 = 2 AND id % 997 <> 0; UPDATE notes SET embedding = NULL WHERE id % 997 = 1");
+    for (filter, tail) in [
+        ("true", "LIMIT 1"),
+        ("true", ", id LIMIT 5 OFFSET 5"),
+        ("true", "LIMIT 1500"),
+        ("id % 2 = 0", "LIMIT 3"),
+        ("id % 9000 = 0", "LIMIT 10"),
+    ] {
+        assert!(recall(&mut db, filter, tail) >= 0.9, "{filter} {tail}");
+    }
+}
+
+#[test]
+fn ivfflat_serves_too() {
+    let mut db = large(
+        Db::new(),
+        40_000,
+        "CREATE INDEX nearest ON notes USING ivfflat (embedding vector_cosine_ops) WITH (lists = 200)",
+    );
+    assert!(recall(&mut db, "true", "LIMIT 10") >= 0.95);
+    let query = top(STRANGER, "true", "LIMIT 10");
+    assert!(db.counter(&query, FROM_INDEX) > 0 && db.counter(&query, "Entries Read") < 4000);
+    assert_eq!(db.one("SHOW ivfflat.probes"), "1");
+}
+
+#[test]
+fn index_for_another_distance_is_left_alone() {
+    let mut db = Db::indexed(1000, 8);
+    db.run(
+        "CREATE INDEX ON notes USING hnsw (embedding vector_l2_ops); SET decay.approximate = on",
+    );
+    let query = top(&db.embedding(1), "true", "LIMIT 10");
+    assert!(db.plan(&query).contains("Mode: exact"));
+    db.fails("SET decay.aproximate = on", "42602", "decay.aproximate");
+}
