@@ -53,13 +53,21 @@ impl Source {
     }
 }
 
-#[inline]
-pub fn checked_now(now: Option<Value>) -> Result<Micros> {
+/// The moment that ages are measured from. Errors call the argument `name`.
+#[inline(always)]
+pub fn checked_now(now: Option<Value>, name: &str) -> Result<Micros> {
+    let now = now.map(Value::int64);
+    now.filter(|&now| curve::is_finite(now)).ok_or_else(|| unusable_now(now, name))
+}
+
+#[cold]
+fn unusable_now(now: Option<Micros>, name: &str) -> Error {
     const HINT: &str = "Pass the moment that ages are measured from, such as now().";
-    match now.map(Value::int64) {
-        Some(now) if curve::is_finite(now) => Ok(now),
-        Some(Micros::MAX) => Err(Error::invalid("now must be finite, got infinity", HINT)),
-        Some(_) => Err(Error::invalid("now must be finite, got -infinity", HINT)),
-        None => Err(Error::null("now", HINT)),
+    match now {
+        Some(now) => Error::invalid(
+            format!("{name} must be finite, got {}infinity", if now < 0 { "-" } else { "" }),
+            HINT,
+        ),
+        None => Error::null(name, HINT),
     }
 }

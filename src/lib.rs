@@ -10,6 +10,7 @@ mod config;
 mod pg;
 mod scan;
 mod scorer;
+mod supersession;
 
 /// PostgreSQL calls this when it loads the library.
 #[pgrx::pg_guard]

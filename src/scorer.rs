@@ -28,51 +28,80 @@ impl TypeColumn {
     }
 }
 
+/// What each spelling of a type has been found to mean.
+pub struct Spellings<T> {
+    column: TypeColumn,
+    /// Nearly all names are short, and as one number they hash and compare without a loop.
+    short: HashMap<u128, T>,
+    long: HashMap<Box<[u8]>, T>,
+}
+
+impl<T: Copy> Spellings<T> {
+    pub fn new(column: TypeColumn) -> Self {
+        Self { column, short: HashMap::default(), long: HashMap::default() }
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, note_type: Value, learn: impl FnOnce(&str) -> T) -> T {
+        let key = match self.column {
+            TypeColumn::Text => note_type.short_bytes(),
+            TypeColumn::Enum => Some(note_type.int32() as u128),
+        };
+        match key.and_then(|key| self.short.get(&key)) {
+            Some(known) => *known,
+            None => self.get_slowly(note_type, key, learn),
+        }
+    }
+
+    #[inline(never)]
+    fn get_slowly(
+        &mut self,
+        note_type: Value,
+        key: Option<u128>,
+        learn: impl FnOnce(&str) -> T,
+    ) -> T {
+        let long = key.is_none().then(|| note_type.bytes());
+        if let Some(known) = long.and_then(|bytes| self.long.get(bytes)) {
+            return *known;
+        }
+        let meaning = learn(&if self.column == TypeColumn::Enum {
+            note_type.label()
+        } else {
+            note_type.text()
+        });
+        if self.short.len() + self.long.len() < MAX_SPELLINGS {
+            self.short.extend(key.map(|key| (key, meaning)));
+            self.long.extend(
+                long.filter(|bytes| bytes.len() <= 256).map(|bytes| (bytes.into(), meaning)),
+            );
+        }
+        meaning
+    }
+}
+
 /// A policy, and what it says of each type as the rows spell it.
 pub struct Scorer {
     pub policy: Policy,
-    column: TypeColumn,
-    spellings: HashMap<Box<[u8]>, Option<Fade>>,
+    spellings: Spellings<Option<Fade>>,
     folded: String,
 }
 
 impl Scorer {
     pub fn new(policy: Policy, column: TypeColumn) -> Self {
-        Self { policy, column, spellings: HashMap::default(), folded: String::new() }
+        Self { policy, spellings: Spellings::new(column), folded: String::new() }
     }
 
     /// How the type fades, if the policy names it.
-    #[inline]
+    #[inline(always)]
     pub fn configured(&mut self, note_type: Option<Value>) -> Option<Fade> {
-        let note_type = note_type?;
-        let oid = note_type.int32().to_ne_bytes();
-        let spelling = match self.column {
-            TypeColumn::Text => note_type.bytes(),
-            TypeColumn::Enum => &oid,
-        };
-        match self.spellings.get(spelling) {
-            Some(fade) => *fade,
-            None => self.learn(note_type, spelling),
-        }
+        self.spellings.get(note_type?, |name| {
+            fold_into(name, &mut self.folded);
+            self.policy.configured(&self.folded)
+        })
     }
 
-    #[inline]
     pub fn fade(&mut self, note_type: Option<Value>) -> Fade {
         self.configured(note_type).unwrap_or(self.policy.default)
-    }
-
-    #[cold]
-    fn learn(&mut self, note_type: Value, spelling: &[u8]) -> Option<Fade> {
-        let name = match self.column {
-            TypeColumn::Text => note_type.text(),
-            TypeColumn::Enum => note_type.label(),
-        };
-        fold_into(&name, &mut self.folded);
-        let fade = self.policy.configured(&self.folded);
-        if self.spellings.len() < MAX_SPELLINGS && spelling.len() <= 256 {
-            self.spellings.insert(spelling.into(), fade);
-        }
-        fade
     }
 }
 

@@ -297,7 +297,7 @@ impl Scenario {
             format!("ts >= {time}{cast}"), format!("{time}{cast} > ts"), format!("ts = {time}{cast}"), format!("ts BETWEEN {time} AND {other_time}"),
             format!("{ts} <= {time}"), "ts IS NULL".to_owned(), "ts >= 'infinity'".to_owned(), "ts <= '-infinity'".to_owned(),
             format!("{sim} >= {level}"), format!("{level} > {sim}"), format!("{score} > {level}"), format!("{score} <= {level}"),
-            format!("id % {} = 0", pick!(self: 2, 10, 200)), "(flag OR tenant = 1)".to_owned(), "tenant = (SELECT 1)".to_owned())
+            format!("id % {} = 0", pick!(self: 2, 10, 200)), "(flag OR tenant = 1)".to_owned(), "tenant = (SELECT 1)".to_owned(), format!("decay_current({ts}, NULL, {time})"))
     }
 
     /// A query for `score|id`, and whether its order is total.

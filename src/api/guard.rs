@@ -5,30 +5,35 @@ use rank::{Error, Result};
 
 use crate::pg::call::Call;
 use crate::pg::expr::Expr;
-use crate::pg::support::{Located, NoAdvice};
+use crate::pg::support::Located;
+use crate::pg::value::Nothing;
 use crate::pg::vector::Distance;
 use crate::pg::{session, types};
 
 /// The planner calls this for every scoring call. That also loads the library in time for the
 /// first query of a connection to get the indexed plan.
-pub fn support(call: &Call) -> Result<NoAdvice> {
-    let mut argument = Located::first_argument(call);
+pub fn support(call: &Call) -> Result<Nothing> {
+    check_similarity(Located::first_argument(call)).map(|()| Nothing)
+}
+
+/// Refuses a `sim` that is visibly a distance.
+pub fn check_similarity(mut argument: Option<Located>) -> Result<()> {
     while let Some(mut located) = argument {
         argument = match located.expr.unlabeled().application() {
             Some(cast) if cast.explicit_cast.is_some() => {
                 located.expr = cast.args[0];
                 Some(located)
             }
-            Some(function) => return Distance::of(&function).map_or(Ok(NoAdvice), refuse_distance),
+            Some(function) => return Distance::of(&function).map_or(Ok(()), refuse_distance),
             None => located.definition(),
         };
     }
-    Ok(NoAdvice)
+    Ok(())
 }
 
-fn refuse_distance(distance: Distance) -> Result<NoAdvice> {
+fn refuse_distance(distance: Distance) -> Result<()> {
     let (operator, similarity) = match distance {
-        Distance::InnerProduct => return Ok(NoAdvice),
+        Distance::InnerProduct => return Ok(()),
         Distance::Cosine => ("<=>", "1 - (embedding <=> query)"),
         Distance::NegativeInnerProduct => ("<#>", "-(embedding <#> query)"),
         Distance::L2 => ("<->", "decay_similarity(embedding <-> query, 'l2_distance')"),

@@ -4,6 +4,8 @@ mod guard;
 mod policy;
 mod score;
 mod sketch;
+mod supersession;
+mod tune;
 
 crate::pg::call::export! {
     "decay_score" => score::score,
@@ -12,6 +14,13 @@ crate::pg::call::export! {
     "decay_recency" => score::recency,
     "decay_similarity" => score::similarity,
     "decay_sketch" => sketch::sketch,
+    "decay_evaluate_step" => tune::evaluate_step,
+    "decay_evaluate_result" => tune::evaluate_result,
+    "decay_tune_step" => tune::tune_step,
+    "decay_tune_result" => tune::tune_result,
+    "decay_current" => supersession::current,
+    "decay_supersede" => supersession::trigger,
+    "decay_fill" => supersession::fill,
     "decay_support" => guard::support,
     "decay_policy" => policy::policy,
     "decay_complete_policy" => policy::complete,

@@ -84,7 +84,7 @@ impl Parts {
                 Ok(Self {
                     age_hours: curve::age_hours(
                         call.arg(TS).map(Value::int64),
-                        checked_now(call.arg(NOW))?,
+                        checked_now(call.arg(NOW), "now")?,
                     ),
                     mix: scorer.policy.mix.with_alpha(alpha.map(Value::float))?,
                     sim: checked_similarity(call.arg(SIM).map(Value::float))?,
@@ -143,7 +143,8 @@ pub fn recency(call: &Call) -> Result<f64> {
         grace_hours: call.required(4, "grace_hours")?.float(),
         min_recency: 0.0,
     };
-    let age_hours = curve::age_hours(call.arg(0).map(Value::int64), checked_now(call.arg(2))?);
+    let age_hours =
+        curve::age_hours(call.arg(0).map(Value::int64), checked_now(call.arg(2), "now")?);
     Ok(fade.checked(None)?.recency(age_hours))
 }
 

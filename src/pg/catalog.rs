@@ -73,6 +73,16 @@ pub fn relation_name(relation: Oid) -> String {
     }
 }
 
+/// A relation's name with its schema, quoted for SQL.
+pub fn qualified_name(relation: Oid) -> String {
+    // SAFETY: the relation exists, so each result is a C string.
+    unsafe {
+        let schema = pg_sys::get_namespace_name(pg_sys::get_rel_namespace(relation));
+        decode_c(pg_sys::quote_qualified_identifier(schema, pg_sys::get_rel_name(relation)))
+            .into_owned()
+    }
+}
+
 pub fn is_enum(of: Oid) -> bool {
     // SAFETY: a plain cache look-up.
     unsafe { pg_sys::type_is_enum(of) }

@@ -15,7 +15,7 @@ pub fn raise(error: Error) -> ! {
         Class::InvalidTime => Code::ERRCODE_INVALID_DATETIME_FORMAT,
         Class::CheckViolation => Code::ERRCODE_CHECK_VIOLATION,
         Class::WrongType => Code::ERRCODE_DATATYPE_MISMATCH,
-        Class::UnknownObject => Code::ERRCODE_UNDEFINED_OBJECT,
+        Class::MissingReference => Code::ERRCODE_FOREIGN_KEY_VIOLATION,
         Class::NotPermitted => Code::ERRCODE_INSUFFICIENT_PRIVILEGE,
         Class::WrongState => Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
         Class::LimitExceeded => Code::ERRCODE_PROGRAM_LIMIT_EXCEEDED,

@@ -5,6 +5,7 @@
 //! pointer's memory context. And a [`value::Value`] is only read as the type that its SQL
 //! declaration or a catalog check gives it.
 
+pub mod aggregate;
 pub mod btree;
 pub mod buffer;
 pub mod call;
@@ -21,8 +22,10 @@ pub mod planner;
 pub mod session;
 pub mod settings;
 pub mod sort;
+pub mod spi;
 pub mod support;
 pub mod table;
+pub mod trigger;
 pub mod value;
 pub mod vector;
 
@@ -32,7 +35,8 @@ pub use pgrx::pg_sys::Oid;
 pub mod types {
     pub use pgrx::pg_sys::{
         DATEOID as DATE, FLOAT4ARRAYOID as FLOAT4_ARRAY, FLOAT8OID as FLOAT8, INT4OID as INT4,
-        TEXTOID as TEXT, TIMESTAMPOID as TIMESTAMP, TIMESTAMPTZOID as TIMESTAMPTZ,
+        INT8OID as INT8, OIDOID as OID, TEXTOID as TEXT, TIMESTAMPOID as TIMESTAMP,
+        TIMESTAMPTZOID as TIMESTAMPTZ,
     };
 }
 
@@ -43,3 +47,5 @@ pgrx::pg_module_magic!(name, version);
 pgrx::extension_sql_file!("../../sql/config.sql", name = "config", bootstrap);
 pgrx::extension_sql_file!("../../sql/scoring.sql", name = "scoring");
 pgrx::extension_sql_file!("../../sql/sketch.sql", name = "sketch");
+pgrx::extension_sql_file!("../../sql/tuning.sql", name = "tuning");
+pgrx::extension_sql_file!("../../sql/supersession.sql", name = "supersession");

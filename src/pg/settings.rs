@@ -6,7 +6,7 @@ use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting};
 use pgrx::pg_sys;
 
 use super::memory::Scoped;
-use super::value::{decode_c, encode};
+use super::value::encode;
 
 static APPROXIMATE: GucSetting<bool> = GucSetting::<bool>::new(false);
 
@@ -32,31 +32,28 @@ pub fn work_mem_bytes() -> usize {
     unsafe { pg_sys::work_mem as usize * 1024 }
 }
 
-/// The value of an integer setting, if there is one of that name.
-pub fn integer(name: &CStr) -> Option<usize> {
-    // SAFETY: the result is NULL or a C string.
-    unsafe { decode_c(pg_sys::GetConfigOption(name.as_ptr(), true, false).as_ref()?).parse().ok() }
-}
-
-/// Runs `work` with a setting changed, as a function's SET clause would.
-pub fn with_integer<T>(name: &CStr, value: usize, work: impl FnOnce() -> T) -> T {
+/// Runs `work` with settings changed, as a function's SET clause would.
+pub fn with<T>(settings: &[(&CStr, &str)], work: impl FnOnce() -> T) -> T {
     // SAFETY: the level is left once, here or by the abort that follows an error.
     let _level = unsafe {
-        let level =
-            Scoped::new(pg_sys::NewGUCNestLevel(), |level| pg_sys::AtEOXact_GUC(true, level));
-        let (who, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
-        pg_sys::set_config_option(
-            name.as_ptr(),
-            encode(&value.to_string()),
-            who,
-            source,
-            pg_sys::GucAction::GUC_ACTION_SAVE,
-            true,
-            0,
-            false,
-        );
-        level
+        Scoped::new(pg_sys::NewGUCNestLevel(), |level| pg_sys::AtEOXact_GUC(true, level))
     };
+    let (who, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
+    for (name, value) in settings {
+        // SAFETY: both are C strings.
+        unsafe {
+            pg_sys::set_config_option(
+                name.as_ptr(),
+                encode(value),
+                who,
+                source,
+                pg_sys::GucAction::GUC_ACTION_SAVE,
+                true,
+                0,
+                false,
+            )
+        };
+    }
     work()
 }
 

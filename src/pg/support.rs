@@ -5,16 +5,7 @@ use pgrx::pg_sys::{self, NodeTag};
 use super::call::Call;
 use super::expr::Expr;
 use super::list;
-use super::value::{Output, Value, decode_c};
-
-/// The answer that leaves the planner to do as it would have.
-pub struct NoAdvice;
-
-impl Output for NoAdvice {
-    fn into_value(self) -> Option<Value<'static>> {
-        Value::new(pg_sys::Datum::null(), false)
-    }
-}
+use super::value::decode_c;
 
 /// An expression, with the queries around it from the outermost in.
 pub struct Located {
@@ -23,6 +14,11 @@ pub struct Located {
 }
 
 impl Located {
+    /// An expression of a finished plan, whose subqueries are out of sight.
+    pub fn alone(expr: Expr) -> Self {
+        Self { expr, queries: Vec::new() }
+    }
+
     /// The first argument of the call that the planner is about to simplify, if that is its request.
     pub fn first_argument(call: &Call) -> Option<Self> {
         // SAFETY: a support function takes a node. This kind holds a call and perhaps the planner.

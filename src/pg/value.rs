@@ -58,6 +58,27 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The contents as one number, if they have at most 15 bytes. Different contents give
+    /// different numbers. Overlapping reads avoid both a loop and a call of `memcpy`.
+    #[inline(always)]
+    pub fn short_bytes(self) -> Option<u128> {
+        let bytes = self.bytes();
+        let length = bytes.len();
+        let (low, high) = match (length, bytes.first_chunk::<8>().zip(bytes.last_chunk::<8>())) {
+            (16.., _) => return None,
+            (_, Some((first, last))) => {
+                (u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8)
+            }
+            (0, None) => (0, 0),
+            _ => {
+                let at =
+                    |position: usize| u64::from(bytes[position.min(length - 1)]) << (8 * position);
+                (at(0) | at(1) | at(2) | at(3) | at(4) | at(5) | at(6), 0)
+            }
+        };
+        Some(u128::from(high | (length as u64) << 56) << 64 | u128::from(low))
+    }
+
     #[cold]
     fn expanded(self) -> &'a [u8] {
         // SAFETY: the value is of a variable-length type, and the result is plain.
@@ -122,6 +143,10 @@ impl<'a> Value<'a> {
         }
     }
 
+    pub fn boolean(self) -> bool {
+        self.0.value() != 0
+    }
+
     /// A `real`.
     pub fn real(self) -> f32 {
         f32::from_bits(self.0.value() as u32)
@@ -132,7 +157,7 @@ impl<'a> Value<'a> {
         Self(value.into(), PhantomData)
     }
 
-    fn output(self, function: u32) -> Cow<'a, str> {
+    pub(super) fn output(self, function: u32) -> Cow<'a, str> {
         // SAFETY: `function` is the output function of the value's type, and returns a C string.
         unsafe { decode_c(pg_sys::OidOutputFunctionCall(function.into(), self.0)) }
     }
@@ -199,6 +224,15 @@ impl Output for serde_json::Value {
             pg_sys::OidInputFunctionCall(pg_sys::F_JSONB_IN.into(), text, pg_sys::InvalidOid, -1)
         };
         Value::new(datum, false)
+    }
+}
+
+/// The result of a `void` function or an AFTER trigger, and a support function's "no advice".
+pub struct Nothing;
+
+impl Output for Nothing {
+    fn into_value(self) -> Option<Value<'static>> {
+        Value::new(pg_sys::Datum::null(), false)
     }
 }
 

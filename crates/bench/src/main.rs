@@ -9,6 +9,8 @@ mod race;
 mod report;
 mod scoring;
 mod server;
+mod supersession;
+mod tuning;
 
 use std::path::PathBuf;
 
@@ -53,6 +55,10 @@ enum Suite {
     Approximate,
     /// Both modes over 24 partitions
     Partitions,
+    /// What tuning gains, and what it costs
+    Tuning,
+    /// What supersession costs, and what it gains
+    Supersession,
 }
 
 fn main() -> Result<()> {
@@ -66,6 +72,8 @@ fn main() -> Result<()> {
             Suite::Tradeoff => exact::tradeoff(server, options.plots.as_deref())?,
             Suite::Approximate => approximate::run(server)?,
             Suite::Partitions => approximate::partitions(server)?,
+            Suite::Tuning => tuning::run(server)?,
+            Suite::Supersession => supersession::run(server)?,
             Suite::Hard => hard::run(server)?,
             Suite::Build => exact::build(server)?,
         }

@@ -157,26 +157,24 @@ pub fn race(
 ) -> Result<Vec<Outcome>> {
     let vector: Type = server.vector_type()?;
     let mut results = vec![(Vec::new(), Vec::new()); contenders.len()];
-    let mut sessions = contenders.iter().map(|_| server.session()).collect::<Result<Vec<_>>>()?;
+    let client = &mut server.client;
     for queries in workload.queries.chunks(workload.queries.len().div_ceil(TURNS)) {
-        for ((contender, client), (times, answers)) in
-            contenders.iter().zip(&mut sessions).zip(&mut results)
-        {
-            client.batch_execute(&contender.settings)?;
+        for (contender, (times, answers)) in contenders.iter().zip(&mut results) {
+            client.batch_execute(&format!("BEGIN; {}", contender.settings))?;
             let statement =
                 contender.prepared.then(|| client.prepare(&contender.sql)).transpose()?;
             let mut ask = |query| match &statement {
                 Some(statement) => client.query(statement, &[query]),
                 None => client.query_typed(&contender.sql, &[(query, vector.clone())]),
             };
-            // A new backend maps shared memory as it first touches it. The warm-up is no repeat
+            // A backend maps shared memory as it first touches it. The warm-up is no repeat
             // of a timed query, which would find its graph nodes in the CPU's cache.
             let warm_up = Instant::now();
             for query in
                 workload.spare_queries.iter().take(if times.is_empty() { usize::MAX } else { 1 })
             {
                 ask(query)?;
-                if warm_up.elapsed().as_millis() > 500 {
+                if warm_up.elapsed().as_millis() > 300 {
                     break;
                 }
             }
@@ -190,6 +188,7 @@ pub fn race(
                 times.push(start.elapsed().as_secs_f64() * 1e3);
                 answers.push(Some(rows.iter().map(|row| row.get(0)).collect::<HashSet<i32>>()));
             }
+            client.batch_execute("ROLLBACK")?;
         }
     }
     let truth = results[0].1.clone();

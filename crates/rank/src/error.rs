@@ -11,7 +11,7 @@ pub enum Class {
     InvalidTime,
     CheckViolation,
     WrongType,
-    UnknownObject,
+    MissingReference,
     NotPermitted,
     WrongState,
     LimitExceeded,

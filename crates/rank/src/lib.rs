@@ -3,12 +3,15 @@
 pub mod bound;
 pub mod curve;
 pub mod error;
+pub mod evaluate;
 pub mod json;
+pub mod metrics;
 pub mod name;
 pub mod policy;
 pub mod score;
 pub mod similarity;
 pub mod sketch;
 pub mod top;
+pub mod tune;
 
 pub use error::{Error, Result};

@@ -54,6 +54,11 @@ impl Policy {
         }
     }
 
+    /// Replaces how a type fades, keeping its spelling, or adds it.
+    pub(crate) fn set_type(&mut self, name: &str, fade: Fade) {
+        self.types.entry(fold(name)).or_insert_with(|| (name.to_owned(), fade)).1 = fade;
+    }
+
     /// How the type with this folded name fades, if it is configured.
     #[inline]
     pub fn configured(&self, folded: &str) -> Option<Fade> {

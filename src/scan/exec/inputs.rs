@@ -104,7 +104,7 @@ impl Inputs {
             Some(line.least_closeness(number(floor.value)? * floor.sign))
         });
 
-        let now = checked_now(programs.eval(spec.now))?;
+        let now = checked_now(programs.eval(spec.now), "now")?;
         let mut range = Range::new(tree, spec, now, uncertainty(spec.zone));
         for key in &spec.narrowing.keys {
             let value = kept(key.value);

@@ -159,7 +159,8 @@ impl Scan {
         let (spec, programs, node) = (&self.spec, &self.programs, self.programs.node);
         let shared = self.shared();
         let winners = self.limit.as_ref().zip(goal.top.as_ref()).filter(|_| self.is_approximate());
-        let winners = winners.map(|(limit, top)| top.wanted() as f64 / limit.scans as f64);
+        let winners = winners
+            .map(|(limit, top)| (top.wanted() as f64 / limit.scans as f64, limit.scans as f64));
         let (tree, layout) = self.tools.get_or_insert_with(|| {
             (
                 BTree::open(node, spec.index.into(), spec.time_column),
@@ -181,12 +182,13 @@ impl Scan {
                 let mut round = Round::new(goal.clone(), score, layout, inputs.score_floor);
                 let judge = Judge::new(programs, layout, &mut round, &mut self.counts, table_rows);
                 let nearest = spec.vector_index.as_ref().zip(inputs.query).zip(winners);
-                let nearest = nearest.map(|((index, query), winners)| Nearest {
+                let nearest = nearest.map(|((index, query), (winners, partitions))| Nearest {
                     spec,
                     index,
                     query,
                     table_rows,
                     winners,
+                    partitions,
                 });
                 let mut search = Search::new(judge, tree, &mut inputs, range_rows);
                 let outcome = match &nearest {

@@ -18,7 +18,9 @@ const TOLERATED_LOSS: f64 = 0.005;
 const MISS_RATE: f64 = 0.28;
 const MISS_DECAY: f64 = 0.7;
 const SHALLOW_DEPTH_PER_ROW: f64 = 2.0;
-const LEAST_DEPTH: f64 = 4.0;
+/// A shallower search of a whole table gets lost, however few rows are wanted. Partitions share it.
+const LEAST_DEPTH: f64 = 20.0;
+const LEAST_PARTITION_DEPTH: f64 = 4.0;
 /// The largest `hnsw.ef_search`.
 const GREATEST_DEPTH: f64 = 1000.0;
 /// What a search of HNSW costs, and each row of its depth, in entries that the walk reads meanwhile.
@@ -35,6 +37,7 @@ pub struct Nearest<'a> {
     pub table_rows: f64,
     /// How many winners this table is expected to hold. A partition holds a part of them.
     pub winners: f64,
+    pub partitions: f64,
 }
 
 impl Nearest<'_> {
@@ -43,9 +46,8 @@ impl Nearest<'_> {
         let per_row = (share.min(1.0) * MISS_RATE / TOLERATED_LOSS)
             .powf(1.0 / MISS_DECAY)
             .max(SHALLOW_DEPTH_PER_ROW);
-        (per_row * self.winners / (pass_rate * self.spec.range_share.min(1.0)))
-            .max(LEAST_DEPTH)
-            .ceil()
+        let least = (LEAST_DEPTH / self.partitions).max(LEAST_PARTITION_DEPTH);
+        (per_row * self.winners / (pass_rate * self.spec.range_share.min(1.0))).max(least).ceil()
     }
 
     /// Whether a search that deep is cheaper than walking `entries`. One that cannot be as deep
@@ -65,7 +67,7 @@ impl Nearest<'_> {
         let mut left = depth.min(GREATEST_DEPTH) as usize;
         // The further rows would give a lower cap and a shorter walk, but the index misses more around them.
         let (mut cap, mut capping_rows) = (1.0, (self.winners / 2.0).ceil() as usize);
-        settings::with_integer(setting, value, || {
+        settings::with(&[(setting, &value.to_string())], || {
             node.visit_nearest(
                 self.index.oid.into(),
                 self.index.function.into(),

@@ -1,0 +1,198 @@
+//! Fits a policy to judged queries, and reports how it does on queries that it was not fitted to.
+
+mod options;
+mod search;
+mod statistics;
+mod survivors;
+mod trial;
+
+pub use options::Options;
+
+use foldhash::HashMap;
+use serde_json::{Value, json};
+
+use options::Setting;
+use search::{FOLDS, NoteType, Search};
+use statistics::Difference;
+use survivors::{Row, Survivors};
+use trial::{Query, Trial};
+
+use crate::error::{Error, Result};
+use crate::evaluate::Evaluation;
+use crate::metrics::{self, Metrics};
+use crate::name::{Keyword, fold};
+use crate::policy::Policy;
+use crate::score::Mix;
+
+const LEAST_QUERIES: usize = 10;
+/// Roughly what a type takes, and a type within one query, before any rows.
+const TYPE_BYTES: usize = 4000;
+const CELL_BYTES: usize = 80;
+
+pub struct Tuner {
+    options: Options,
+    start: Policy,
+    /// The starting policy is measured on every row, since its alpha may be 0.
+    current: Evaluation,
+    types: Vec<NoteType>,
+    type_positions: HashMap<String, usize>,
+    /// By the positions of the query and of the type.
+    survivors: HashMap<(usize, usize), Survivors>,
+}
+
+impl Tuner {
+    pub fn new(options: Options, start: Policy) -> Result<Self> {
+        if options.holds(Setting::Alpha) && start.mix.alpha < 0.001 {
+            return Err(Error::invalid(
+                format!("alpha cannot be held fixed at {}", start.mix.alpha),
+                "Similarity must count for something: raise the profile's alpha to 0.001 or more, or let the search choose it.",
+            ));
+        }
+        Ok(Self {
+            current: Evaluation::new(options.k),
+            types: vec![NoteType { name: String::new(), configured: None }],
+            type_positions: HashMap::default(),
+            survivors: HashMap::default(),
+            options,
+            start,
+        })
+    }
+
+    /// What [`Tuner::add`] calls a type that is not NULL.
+    pub fn type_position(&mut self, name: &str) -> usize {
+        let folded = fold(name);
+        let configured = self.start.configured(&folded);
+        let position = *self.type_positions.entry(folded).or_insert(self.types.len());
+        match self.types.get_mut(position) {
+            // Which spelling names the type must not depend on the order of the rows.
+            Some(known) if name.trim() > known.name.as_str() => {
+                name.trim().clone_into(&mut known.name)
+            }
+            Some(_) => {}
+            None => {
+                self.types.push(NoteType { name: name.trim().to_owned(), configured });
+                self.current.grow(TYPE_BYTES + 2 * name.len());
+            }
+        }
+        position
+    }
+
+    /// Takes one candidate of one query. `sim` is NaN where it is missing.
+    #[inline]
+    pub fn add(
+        &mut self,
+        query: &[u8],
+        sim: f64,
+        age_hours: f64,
+        note_type: Option<usize>,
+        gain: f64,
+    ) -> Result<()> {
+        let position = note_type.unwrap_or(0);
+        let fade = self.types[position].configured.unwrap_or(self.start.default);
+        let query =
+            self.current.add(query, self.start.mix.score(sim, fade.recency(age_hours)), gain)?;
+        let row = match sim.is_nan() {
+            true => Row { sim: f64::NEG_INFINITY, age_hours: f64::INFINITY, gain, count: 1 },
+            // Adding 0 turns -0 into 0, which sorts as it compares.
+            false => Row { sim: sim.clamp(-1.0, 1.0) + 0.0, age_hours, gain, count: 1 },
+        };
+        let survivors = self.survivors.entry((query, position)).or_default();
+        let before = survivors.bytes();
+        survivors.add(row, self.options.k);
+        self.current.grow(survivors.bytes() - before + if before == 0 { CELL_BYTES } else { 0 });
+        Ok(())
+    }
+
+    /// The judged queries and the types, each in an order that does not depend on that of the rows.
+    fn take_queries(&mut self) -> (Vec<Query>, Vec<NoteType>) {
+        let mut types: Vec<(usize, NoteType)> =
+            std::mem::take(&mut self.types).into_iter().enumerate().collect();
+        types[1..].sort_by(|a, b| a.1.name.cmp(&b.1.name));
+        let sorted: HashMap<usize, usize> =
+            types.iter().enumerate().map(|(new, (old, _))| (*old, new)).collect();
+        let mut rows: HashMap<usize, Vec<(usize, Vec<Row>)>> = HashMap::default();
+        for ((query, position), survivors) in std::mem::take(&mut self.survivors) {
+            rows.entry(query)
+                .or_default()
+                .push((sorted[&position], survivors.finish(self.options.k)));
+        }
+        let queries = self.current.judged().into_iter().map(|(position, query)| {
+            Query::new(query.ideal.clone(), rows.remove(&position).unwrap_or_default())
+        });
+        (queries.collect(), types.into_iter().map(|(_, note_type)| note_type).collect())
+    }
+
+    /// Runs the search. `interrupt` is called often, and may end it by unwinding.
+    pub fn finish(mut self, interrupt: &dyn Fn()) -> Result<Value> {
+        let (queries, types) = self.take_queries();
+        if queries.len() < LEAST_QUERIES {
+            return Err(too_few_queries(queries.len()));
+        }
+        let Self { options, start, .. } = &self;
+        let mut search = Search::new(&queries, &types, start, options, interrupt);
+        let fitted = search.run();
+
+        let fades: Vec<_> = fitted.iter().map(|settings| search.fades(&settings.fading)).collect();
+        let mut trial = Trial::new(options.k);
+        let mut held_out = |alpha: Option<f64>| -> Vec<Metrics> {
+            let measure = |(at, query): (usize, &Query)| {
+                let mix = fitted[at % FOLDS].mix;
+                trial.load(query, &fades[at % FOLDS], None);
+                trial.rank(Mix { alpha: alpha.unwrap_or(mix.alpha), ..mix }).metrics(&query.ideal)
+            };
+            queries.iter().enumerate().map(measure).collect()
+        };
+        let (mut tuned, similarity) = (held_out(None), held_out(Some(1.0)));
+        let current: Vec<Metrics> =
+            self.current.judged().iter().map(|(_, query)| query.metrics()).collect();
+        let gain = |better: &[Metrics], worse: &[Metrics]| {
+            let mut gain = Difference::default();
+            better.iter().zip(worse).for_each(|(better, worse)| {
+                gain.add(better[options.metric as usize] - worse[options.metric as usize])
+            });
+            gain
+        };
+
+        let best = gain(&tuned, &similarity);
+        let (low, high) = best.interval();
+        let time_helps = low > 0.0;
+        let mut policy = search.policy(&fitted[FOLDS]);
+        let verdict = if time_helps {
+            "Time helps"
+        } else if options.holds(Setting::Alpha) {
+            "Time does not clearly help, but alpha is held fixed"
+        } else {
+            policy = start.clone();
+            policy.mix.alpha = 1.0;
+            tuned.clone_from(&similarity);
+            "Time does not clearly help, so this policy ranks by similarity alone"
+        };
+        let metric = options.metric.word();
+        Ok(json!({
+            "policy": policy.to_json(),
+            "time_helps": time_helps,
+            "message": format!(
+                "{verdict}. Against similarity alone, the best blend changes {metric}@{} by {:+.3} (95% interval {low:+.3} to {high:+.3}) on held-out queries.",
+                options.k,
+                best.mean()
+            ),
+            "queries": queries.len(),
+            "metric": metric,
+            "k": options.k,
+            "tuned": metrics::means(&tuned),
+            "current": metrics::means(&current),
+            "similarity": metrics::means(&similarity),
+            "gain_over_current": gain(&tuned, &current).to_json(),
+            "gain_over_similarity": gain(&tuned, &similarity).to_json(),
+        }))
+    }
+}
+
+pub fn too_few_queries(judged: usize) -> Error {
+    Error::invalid(
+        format!(
+            "too few judged queries: {judged} have a row with a grade above 0, and tuning needs {LEAST_QUERIES}"
+        ),
+        "Give each query's relevant rows a positive grade, and check that the join keeps them. A few hundred queries give a reliable result.",
+    )
+}

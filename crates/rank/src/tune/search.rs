@@ -1,0 +1,314 @@
+//! Searches for the settings that rank a set of queries best.
+//!
+//! A grid over alpha, blend, curve and one shared half-life comes first. Then two steps take turns
+//! until neither gains: each type with clear evidence gets a half-life of its own, and a small grid
+//! moves alpha, blend, curve and all half-lives together.
+
+use super::options::{Options, Setting};
+use super::statistics::Difference;
+use super::trial::{Query, Trial};
+use crate::curve::{Curve, Fade};
+use crate::name::Keyword;
+use crate::policy::Policy;
+use crate::score::{Blend, Mix};
+
+pub const FOLDS: usize = 5;
+const ALPHAS: [f64; 14] =
+    [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.96, 0.98];
+const MAX_TURNS: usize = 4;
+/// What another curve must gain over `exp` for each query.
+const LEAST_GAIN: f64 = 0.001;
+/// A type needs a relevant row in this many queries to be tried on its own.
+const LEAST_EVIDENCE: usize = 8;
+
+/// A note type that the rows have. Position 0 is for rows with none.
+pub struct NoteType {
+    pub name: String,
+    /// What the starting profile says of it.
+    pub configured: Option<Fade>,
+}
+
+/// How every type fades.
+#[derive(Clone)]
+pub struct Fading {
+    /// `None` leaves each type the curve that it started with.
+    curve: Option<Curve>,
+    shared_hours: f64,
+    own_hours: Vec<Option<f64>>,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub mix: Mix,
+    pub fading: Fading,
+}
+
+pub struct Search<'a> {
+    queries: &'a [Query],
+    types: &'a [NoteType],
+    start: &'a Policy,
+    options: &'a Options,
+    mixes: Vec<Mix>,
+    curves: Vec<Option<Curve>>,
+    half_lives: Vec<f64>,
+    trial: Trial,
+    /// Called often, so that the caller can end the search by unwinding.
+    interrupt: &'a dyn Fn(),
+}
+
+impl<'a> Search<'a> {
+    pub fn new(
+        queries: &'a [Query],
+        types: &'a [NoteType],
+        start: &'a Policy,
+        options: &'a Options,
+        interrupt: &'a dyn Fn(),
+    ) -> Self {
+        fn choices<T>(held: bool, start: T, all: impl IntoIterator<Item = T>) -> Vec<T> {
+            if held { vec![start] } else { all.into_iter().collect() }
+        }
+        let alphas = choices(options.holds(Setting::Alpha), start.mix.alpha, ALPHAS);
+        let blends = choices(
+            options.holds(Setting::Blend),
+            start.mix.blend,
+            Blend::WORDS.iter().map(|word| word.1),
+        );
+        Self {
+            mixes: blends
+                .iter()
+                .flat_map(|&blend| alphas.iter().map(move |&alpha| Mix { alpha, blend }))
+                .collect(),
+            curves: choices(
+                options.holds(Setting::Curve) || options.holds(Setting::Types),
+                None,
+                Curve::WORDS.iter().map(|word| Some(word.1)),
+            ),
+            half_lives: half_lives(queries),
+            trial: Trial::new(options.k),
+            queries,
+            types,
+            start,
+            options,
+            interrupt,
+        }
+    }
+
+    /// For each fold, the best settings for the queries outside it; then those for all queries.
+    pub fn run(&mut self) -> Vec<Settings> {
+        let held = [self.start.default.half_life_hours];
+        let shared = if self.options.holds(Setting::DefaultHalfLife) {
+            &held
+        } else {
+            self.half_lives.as_slice()
+        };
+        let fading = |&curve: &Option<Curve>, &shared_hours: &f64| Fading {
+            curve,
+            shared_hours,
+            own_hours: vec![None; self.types.len()],
+        };
+        let grid: Vec<Fading> = self
+            .curves
+            .iter()
+            .flat_map(|curve| shared.iter().map(move |hours| fading(curve, hours)))
+            .collect();
+        let totals = self.totals(&grid, None);
+        (0..=FOLDS).map(|fold| self.refine(self.best(&grid, &totals, fold), fold)).collect()
+    }
+
+    fn refine(&mut self, mut settings: Settings, fold: usize) -> Settings {
+        let step = std::f64::consts::SQRT_2;
+        for _ in 0..MAX_TURNS {
+            if !self.fit_types(&mut settings, fold) {
+                break;
+            }
+            let variants = self.curves.iter().flat_map(|&curve| {
+                [1.0, step, 1.0 / step].map(|factor| self.scaled(&settings.fading, curve, factor))
+            });
+            let variants: Vec<Fading> = variants.collect();
+            let totals = self.totals(&variants, Some(fold));
+            settings = self.best(&variants, &totals, fold);
+        }
+        settings
+    }
+
+    fn scaled(&self, fading: &Fading, curve: Option<Curve>, factor: f64) -> Fading {
+        let held = self.options.holds(Setting::DefaultHalfLife);
+        Fading {
+            curve,
+            shared_hours: if held {
+                fading.shared_hours
+            } else {
+                rounded(fading.shared_hours * factor)
+            },
+            own_hours: fading
+                .own_hours
+                .iter()
+                .map(|hours| hours.map(|hours| rounded(hours * factor)))
+                .collect(),
+        }
+    }
+
+    /// How each type fades. Grace and floor stay as they started.
+    pub fn fades(&self, fading: &Fading) -> Vec<Fade> {
+        let fade = |(position, note_type): (usize, &NoteType)| match note_type.configured {
+            Some(configured) if self.options.holds(Setting::Types) => configured,
+            configured => {
+                let start = configured.unwrap_or(self.start.default);
+                // A policy has no curve for rows without a type.
+                let curve = fading.curve.filter(|_| position > 0).unwrap_or(start.curve);
+                Fade {
+                    half_life_hours: fading.own_hours[position].unwrap_or(fading.shared_hours),
+                    curve,
+                    ..start
+                }
+            }
+        };
+        self.types.iter().enumerate().map(fade).collect()
+    }
+
+    fn training(&self, fold: Option<usize>) -> impl Iterator<Item = (usize, &'a Query)> + use<'a> {
+        self.queries
+            .iter()
+            .enumerate()
+            .map(|(at, query)| (at % FOLDS, query))
+            .filter(move |(own, _)| Some(*own) != fold)
+    }
+
+    /// The metric's sum within each fold but `except`, for each fading with each mix.
+    fn totals(&mut self, fadings: &[Fading], except: Option<usize>) -> Vec<[f64; FOLDS]> {
+        let mut totals = vec![[0.0; FOLDS]; fadings.len() * self.mixes.len()];
+        let all_fades: Vec<Vec<Fade>> = fadings.iter().map(|fading| self.fades(fading)).collect();
+        for (fold, query) in self.training(except) {
+            for (fades, totals) in all_fades.iter().zip(totals.chunks_mut(self.mixes.len())) {
+                (self.interrupt)();
+                self.trial.load(query, fades, None);
+                self.trial.keep_rivals(&self.mixes);
+                for (&mix, total) in self.mixes.iter().zip(totals) {
+                    total[fold] += self.trial.rank(mix).measure(self.options.metric, &query.ideal);
+                }
+            }
+        }
+        totals
+    }
+
+    /// The best settings outside `fold`.
+    fn best(&self, fadings: &[Fading], totals: &[[f64; FOLDS]], fold: usize) -> Settings {
+        let handicap = LEAST_GAIN * self.queries.len() as f64;
+        let values = totals.iter().enumerate().map(|(at, total)| {
+            let unusual =
+                fadings[at / self.mixes.len()].curve.is_some_and(|curve| curve != Curve::Exp);
+            (0..FOLDS).filter(|&other| other != fold).map(|other| total[other]).sum::<f64>()
+                - if unusual { handicap } else { 0.0 }
+        });
+        let values: Vec<f64> = values.collect();
+        let at = middle_of_best(&values);
+        Settings {
+            mix: self.mixes[at % self.mixes.len()],
+            fading: fadings[at / self.mixes.len()].clone(),
+        }
+    }
+
+    /// Tries other half-lives for each type in turn. True if one changed.
+    fn fit_types(&mut self, settings: &mut Settings, fold: usize) -> bool {
+        let has_evidence = |position: &usize| {
+            let relevant = self
+                .training(Some(fold))
+                .filter(|(_, query)| query.rows_of(*position).iter().any(|row| row.gain > 0.0));
+            !self.options.holds(Setting::Types) && relevant.count() >= LEAST_EVIDENCE
+        };
+        let positions: Vec<usize> = (1..self.types.len()).filter(has_evidence).collect();
+        // The more types are tried, the clearer a gain must be to be more than luck.
+        let clear = (2.0 * (positions.len() as f64 + 2.0).ln()).sqrt() + 0.5;
+        let mut changed = false;
+        for position in positions {
+            let (choices, gains) = self.try_half_lives(settings, position, fold);
+            let at = middle_of_best(&gains.iter().map(Difference::mean).collect::<Vec<_>>());
+            let own = &mut settings.fading.own_hours[position];
+            let needed = if own.is_some() { 0.0 } else { clear * gains[at].standard_error() };
+            if gains[at].mean() > needed.max(1e-12) {
+                *own = Some(choices[at]);
+                changed = true;
+            }
+        }
+        changed
+    }
+
+    /// Half-lives for one type, and what each would gain.
+    fn try_half_lives(
+        &mut self,
+        settings: &Settings,
+        position: usize,
+        fold: usize,
+    ) -> (Vec<f64>, Vec<Difference>) {
+        let fades = self.fades(&settings.fading);
+        let current = fades[position];
+        let mut choices = self.half_lives.clone();
+        choices.extend([0.7, 1.0, 1.4].map(|factor| rounded(current.half_life_hours * factor)));
+        choices.sort_by(f64::total_cmp);
+        choices.dedup();
+        let mut gains = vec![Difference::default(); choices.len()];
+        for (_, query) in
+            self.training(Some(fold)).filter(|(_, query)| !query.rows_of(position).is_empty())
+        {
+            (self.interrupt)();
+            self.trial.load(query, &fades, Some(position));
+            self.trial.keep_top(settings.mix);
+            let sizes = self.trial.sizes();
+            let mut measure = |half_life_hours: f64| {
+                self.trial.truncate(sizes);
+                self.trial.add(query.rows_of(position), &Fade { half_life_hours, ..current });
+                self.trial.rank(settings.mix).measure(self.options.metric, &query.ideal)
+            };
+            let before = measure(current.half_life_hours);
+            choices
+                .iter()
+                .zip(&mut gains)
+                .for_each(|(&hours, gain)| gain.add(measure(hours) - before));
+        }
+        (choices, gains)
+    }
+
+    /// The settings as a policy. Types that the rows lack stay as they started.
+    pub fn policy(&self, settings: &Settings) -> Policy {
+        let mut policy = self.start.clone();
+        policy.mix = settings.mix;
+        policy.default = Fade::plain(settings.fading.shared_hours);
+        for (note_type, fade) in self.types.iter().zip(self.fades(&settings.fading)).skip(1) {
+            if note_type.configured.is_some() || fade != policy.default {
+                policy.set_type(&note_type.name, fade);
+            }
+        }
+        policy
+    }
+}
+
+/// Of the positions that share the highest value, the middle one: the furthest from where it drops.
+fn middle_of_best(values: &[f64]) -> usize {
+    let highest = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let best: Vec<usize> = (0..values.len()).filter(|&at| values[at] >= highest - 1e-9).collect();
+    best[best.len() / 2]
+}
+
+/// Doublings of a day that span the ages of the rows, and infinity.
+fn half_lives(queries: &[Query]) -> Vec<f64> {
+    let rows = queries.iter().flat_map(|query| &query.types).flat_map(|(_, rows)| rows);
+    let mut ages: Vec<f32> =
+        rows.map(|row| row.age_hours as f32).filter(|age| *age > 0.0 && age.is_finite()).collect();
+    let mut doublings = |share: f64| match ages.len() {
+        0 => 0,
+        count => (*ages.select_nth_unstable_by((count as f64 * share) as usize, f32::total_cmp).1
+            / 24.0)
+            .log2()
+            .round() as i32,
+    };
+    let (shortest, longest) = (doublings(0.005).max(-16) - 1, doublings(0.995) + 2);
+    (shortest..=longest)
+        .map(|doublings| rounded(24.0 * 2f64.powi(doublings)))
+        .chain([f64::INFINITY])
+        .collect()
+}
+
+/// To three significant digits.
+fn rounded(hours: f64) -> f64 {
+    format!("{hours:.2e}").parse().unwrap_or(hours)
+}
