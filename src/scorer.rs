@@ -82,7 +82,7 @@ impl<T: Copy> Spellings<T> {
 /// A policy, and what it says of each type as the rows spell it.
 pub struct Scorer {
     pub policy: Policy,
-    spellings: Spellings<Option<Fade>>,
+    spellings: Spellings<(Fade, bool)>,
     folded: String,
 }
 
@@ -91,17 +91,19 @@ impl Scorer {
         Self { policy, spellings: Spellings::new(column), folded: String::new() }
     }
 
-    /// How the type fades, if the policy names it.
+    /// How the type fades, and whether the policy names it.
     #[inline(always)]
-    pub fn configured(&mut self, note_type: Option<Value>) -> Option<Fade> {
-        self.spellings.get(note_type?, |name| {
+    pub fn look_up(&mut self, note_type: Option<Value>) -> (Fade, bool) {
+        let Some(note_type) = note_type else { return (self.policy.default, false) };
+        self.spellings.get(note_type, |name| {
             fold_into(name, &mut self.folded);
-            self.policy.configured(&self.folded)
+            let configured = self.policy.configured(&self.folded);
+            (configured.unwrap_or(self.policy.default), configured.is_some())
         })
     }
 
     pub fn fade(&mut self, note_type: Option<Value>) -> Fade {
-        self.configured(note_type).unwrap_or(self.policy.default)
+        self.look_up(note_type).0
     }
 }
 

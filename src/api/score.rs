@@ -74,12 +74,13 @@ impl Parts {
     fn of(call: &Call, source: Source) -> Result<Self> {
         call.with_site(
             |call| Site::new(call, source),
+            #[inline(always)]
             |site| {
                 if !site.settled {
                     site.select(call, source)?;
                 }
                 let scorer = site.scorers.last().expect("a scorer is selected");
-                let configured = scorer.configured(call.arg(NOTE_TYPE));
+                let (fade, matched) = scorer.look_up(call.arg(NOTE_TYPE));
                 let alpha = source.alpha_position().and_then(|position| call.arg(position));
                 Ok(Self {
                     age_hours: curve::age_hours(
@@ -88,8 +89,8 @@ impl Parts {
                     ),
                     mix: scorer.policy.mix.with_alpha(alpha.map(Value::float))?,
                     sim: checked_similarity(call.arg(SIM).map(Value::float))?,
-                    matched: configured.is_some(),
-                    fade: configured.unwrap_or(scorer.policy.default),
+                    matched,
+                    fade,
                 })
             },
         )
@@ -135,11 +136,34 @@ pub fn explain(call: &Call) -> Result<Json> {
     Ok(explained)
 }
 
+/// A keyword argument. Where it is a constant, it is parsed once.
+struct KeywordArgument<K> {
+    position: usize,
+    constant: Option<K>,
+}
+
+impl<K: Keyword> KeywordArgument<K> {
+    fn new(call: &Call, position: usize) -> Result<Self> {
+        let varying = Self { position, constant: None };
+        let is_constant =
+            call.arg_exprs().get(position).is_some_and(|arg| arg.constant().is_some());
+        Ok(Self { position, constant: is_constant.then(|| varying.get(call)).transpose()? })
+    }
+
+    #[inline]
+    fn get(&self, call: &Call) -> Result<K> {
+        self.constant.map_or_else(|| K::parse(&call.required(self.position, K::NOUN)?.text()), Ok)
+    }
+}
+
 pub fn recency(call: &Call) -> Result<f64> {
-    call.with_site(|call| guard::check_zone(call.arg_exprs().first()), |()| Ok(()))?;
+    let first_call = |call: &Call| {
+        guard::check_zone(call.arg_exprs().first())
+            .and_then(|()| KeywordArgument::<Curve>::new(call, 3))
+    };
     let fade = Fade {
+        curve: call.with_site(first_call, |curve| curve.get(call))?,
         half_life_hours: call.required(1, "half_life_hours")?.float(),
-        curve: Curve::parse(&call.required(3, "curve")?.text())?,
         grace_hours: call.required(4, "grace_hours")?.float(),
         min_recency: 0.0,
     };
@@ -149,7 +173,8 @@ pub fn recency(call: &Call) -> Result<f64> {
 }
 
 pub fn similarity(call: &Call) -> Result<Option<f64>> {
-    let kind = Kind::parse(&call.required(1, "kind")?.text())?;
+    let kind =
+        call.with_site(|call| KeywordArgument::<Kind>::new(call, 1), |kind| kind.get(call))?;
     let scale = call.required(2, "scale")?.float();
     call.arg(0).map(|value| kind.similarity(value.float(), scale)).transpose()
 }

@@ -101,7 +101,7 @@ impl Call {
 
     /// Runs `work` with the state of this call site, which lives as long as the site does.
     /// A function must always use the same `S`, and `work` must not run SQL.
-    #[inline]
+    #[inline(always)]
     pub fn with_site<S, T>(
         &self,
         init: impl FnOnce(&Self) -> Result<S>,

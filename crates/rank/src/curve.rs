@@ -53,10 +53,18 @@ impl Curve {
     }
 }
 
-/// `2^-times`. Most old notes are past the last double, where libm takes its slow path.
+/// `2^-times`. libm branches on large arguments, which old and new notes in turn would make
+/// unpredictable, so whole steps of 256 are taken off beforehand.
 #[inline]
 fn halve(times: f64) -> f64 {
-    if times < 1075.0 { (-times).exp2() } else { 0.0 }
+    const STEPS: [f64; 6] =
+        [1.0, power(-256), power(-512), power(-768), power(-512) * power(-512), 0.0];
+    const fn power(exponent: i64) -> f64 {
+        f64::from_bits(((1023 + exponent) as u64) << 52)
+    }
+    let times = if times < 1281.0 { times } else { 1281.0 };
+    let steps = times as u32 / 256;
+    (f64::from(steps * 256) - times).exp2() * STEPS[steps as usize]
 }
 
 /// How one type of note fades.
@@ -104,7 +112,9 @@ impl Fade {
         if self.half_life_hours == f64::INFINITY {
             return 1.0;
         }
-        let x = (age_hours - self.grace_hours).max(0.0) / self.half_life_hours;
-        self.curve.at(x).max(self.min_recency)
+        // Plain comparisons, since `f64::max` also pays for NaN, which cannot occur here.
+        let at_least = |value: f64, least: f64| if value > least { value } else { least };
+        let x = at_least(age_hours - self.grace_hours, 0.0) / self.half_life_hours;
+        at_least(self.curve.at(x), self.min_recency)
     }
 }
