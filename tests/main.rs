@@ -1,6 +1,7 @@
 //! One binary, so that the tests share one server. Each gets a database of its own.
 
 mod approximate;
+mod check;
 mod config;
 mod curves;
 mod differential;
@@ -16,6 +17,7 @@ mod sketches;
 mod supersession;
 mod supersession_load;
 mod support;
+mod timestamps;
 mod top_k;
 mod tuning;
 mod visibility;

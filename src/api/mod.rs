@@ -1,10 +1,13 @@
 //! The C functions behind the declarations in `sql/`, one file per topic.
 
+mod check;
 mod guard;
+mod parsed;
 mod policy;
 mod score;
 mod sketch;
 mod supersession;
+mod timestamp;
 mod tune;
 
 crate::pg::call::export! {
@@ -21,6 +24,8 @@ crate::pg::call::export! {
     "decay_current" => supersession::current,
     "decay_supersede" => supersession::trigger,
     "decay_fill" => supersession::fill,
+    "decay_timestamp" => timestamp::timestamp,
+    "decay_is_near_miss" => check::is_near_miss,
     "decay_support" => guard::support,
     "decay_policy" => policy::policy,
     "decay_complete_policy" => policy::complete,

@@ -10,6 +10,7 @@ use rank::similarity::Kind;
 use serde_json::{Value as Json, json};
 
 use super::guard;
+use super::parsed::Parsed;
 use crate::arguments::{NOTE_TYPE, NOW, SIM, Source, TS, checked_now};
 use crate::pg::call::Call;
 use crate::pg::session::View;
@@ -136,30 +137,10 @@ pub fn explain(call: &Call) -> Result<Json> {
     Ok(explained)
 }
 
-/// A keyword argument. Where it is a constant, it is parsed once.
-struct KeywordArgument<K> {
-    position: usize,
-    constant: Option<K>,
-}
-
-impl<K: Keyword> KeywordArgument<K> {
-    fn new(call: &Call, position: usize) -> Result<Self> {
-        let varying = Self { position, constant: None };
-        let is_constant =
-            call.arg_exprs().get(position).is_some_and(|arg| arg.constant().is_some());
-        Ok(Self { position, constant: is_constant.then(|| varying.get(call)).transpose()? })
-    }
-
-    #[inline]
-    fn get(&self, call: &Call) -> Result<K> {
-        self.constant.map_or_else(|| K::parse(&call.required(self.position, K::NOUN)?.text()), Ok)
-    }
-}
-
 pub fn recency(call: &Call) -> Result<f64> {
     let first_call = |call: &Call| {
         guard::check_zone(call.arg_exprs().first())
-            .and_then(|()| KeywordArgument::<Curve>::new(call, 3))
+            .and_then(|()| Parsed::new(call, 3, "curve", Curve::parse))
     };
     let fade = Fade {
         curve: call.with_site(first_call, |curve| curve.get(call))?,
@@ -174,7 +155,7 @@ pub fn recency(call: &Call) -> Result<f64> {
 
 pub fn similarity(call: &Call) -> Result<Option<f64>> {
     let kind =
-        call.with_site(|call| KeywordArgument::<Kind>::new(call, 1), |kind| kind.get(call))?;
+        call.with_site(|call| Parsed::new(call, 1, "kind", Kind::parse), |kind| kind.get(call))?;
     let scale = call.required(2, "scale")?.float();
     call.arg(0).map(|value| kind.similarity(value.float(), scale)).transpose()
 }

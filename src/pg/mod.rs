@@ -44,8 +44,16 @@ const _: () = assert!(cfg!(all(target_endian = "little", target_pointer_width = 
 
 pgrx::pg_module_magic!(name, version);
 
+// Each file requires the one before, so that the install script is always the same.
 pgrx::extension_sql_file!("../../sql/config.sql", name = "config", bootstrap);
-pgrx::extension_sql_file!("../../sql/scoring.sql", name = "scoring");
-pgrx::extension_sql_file!("../../sql/sketch.sql", name = "sketch");
-pgrx::extension_sql_file!("../../sql/tuning.sql", name = "tuning");
-pgrx::extension_sql_file!("../../sql/supersession.sql", name = "supersession");
+pgrx::extension_sql_file!("../../sql/scoring.sql", name = "scoring", requires = ["config"]);
+pgrx::extension_sql_file!("../../sql/sketch.sql", name = "sketch", requires = ["scoring"]);
+pgrx::extension_sql_file!("../../sql/timestamp.sql", name = "timestamp", requires = ["sketch"]);
+pgrx::extension_sql_file!("../../sql/tuning.sql", name = "tuning", requires = ["timestamp"]);
+pgrx::extension_sql_file!("../../sql/columns.sql", name = "columns", requires = ["tuning"]);
+pgrx::extension_sql_file!(
+    "../../sql/supersession.sql",
+    name = "supersession",
+    requires = ["columns"]
+);
+pgrx::extension_sql_file!("../../sql/check.sql", name = "check", requires = ["supersession"]);

@@ -11,6 +11,7 @@ pub mod policy;
 pub mod score;
 pub mod similarity;
 pub mod sketch;
+pub mod timestamp;
 pub mod top;
 pub mod tune;
 
