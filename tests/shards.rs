@@ -1,6 +1,5 @@
 //! Each shard ranks its own rows, under one policy from the coordinator.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use cluster::Cluster;
@@ -81,15 +80,10 @@ fn citus_node() -> Db {
 fn citus_ranks_on_workers_under_a_bound_policy_and_never_under_a_default() {
     if Db::bare("").rows("SELECT name FROM pg_available_extensions WHERE name = 'citus'").is_empty()
     {
-        // Written past the test runner, which hides what passing tests print.
-        writeln!(
-            std::io::stderr(),
-            "SKIPPED: the Citus test, because this server does not offer citus"
-        )
-        .unwrap();
-        return;
+        return crate::support::skip("the Citus test, because this server does not offer citus");
     }
     let (mut db, mut workers) = (citus_node(), [citus_node(), citus_node()]);
+    db.run("SET auto_explain.log_min_duration = -1");
     db.run(&format!("SELECT citus_set_coordinator_host('{}', 5432)", db.cluster.home().display()));
     for worker in &workers {
         db.run(&format!("SELECT citus_add_node('{}', 5432)", worker.cluster.home().display()));

@@ -212,3 +212,13 @@ impl DerefMut for Db {
 pub fn score(sim: &str, age: &str, note_type: &str, rest: &str) -> String {
     format!("SELECT decay_score({sim}, {NOW} - interval '{age}', {note_type}, {NOW}{rest})")
 }
+
+pub fn repository() -> &'static std::path::Path {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Says that a test did not run. It writes past the test runner, which hides what passing tests print.
+pub fn skip(what: &str) {
+    std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: {what}\n").as_bytes())
+        .unwrap();
+}

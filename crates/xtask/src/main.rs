@@ -1,6 +1,8 @@
 //! `cargo xtask`: the project's commands. Each gets the programs that it needs.
 
+mod clients;
 mod conda;
+mod package;
 mod toolchain;
 
 use std::io::IsTerminal;
@@ -26,6 +28,18 @@ enum Task {
         /// Run only the server tests whose names hold this text, and no linters
         filter: Option<String>,
     },
+    /// Run the long versions of the generated, concurrent and crash tests
+    Soak {
+        #[command(flatten)]
+        servers: Servers,
+        /// Run only the tests whose names hold this text
+        filter: Option<String>,
+    },
+    /// Make a tarball and a .deb in target/packages
+    Package {
+        #[command(flatten)]
+        servers: Servers,
+    },
     /// Time pg_decay beside its alternatives (`cargo xtask bench --help` has the options)
     #[command(disable_help_flag = true)]
     Bench {
@@ -39,7 +53,7 @@ struct Servers {
     /// Major versions of the private PostgreSQL, separated by commas
     #[arg(long, value_delimiter = ',', default_value = "18")]
     pg: Vec<u32>,
-    /// Use this installation instead; it needs pgvector and contrib
+    /// Use this installation instead; tests need pgvector and contrib in it
     #[arg(long, conflicts_with = "pg")]
     pg_config: Option<PathBuf>,
 }
@@ -59,6 +73,19 @@ fn main() -> Result<()> {
     match task {
         Task::Demo => demo(&tools),
         Task::Test { servers, filter } => test(&tools, &servers.pg_configs(&tools)?, filter),
+        Task::Soak { servers, filter } => {
+            tools.shell.set_var("PG_DECAY_SOAK", "1");
+            cmd!(tools.shell, "cargo test --release --package rank").run()?;
+            test(
+                &tools,
+                &servers.pg_configs(&tools)?,
+                Some(filter.unwrap_or_else(|| "soak".into())),
+            )
+        }
+        Task::Package { servers } => servers.pg_configs(&tools)?.iter().try_for_each(|pg_config| {
+            step(&format!("The packages are in {}", package::build(&tools, pg_config)?.display()));
+            Ok(())
+        }),
         Task::Bench { options } => {
             tools.install(&tools.server(18)?)?;
             // Paths among the options are relative to where the user stands.
@@ -103,19 +130,25 @@ fn demo(tools: &Toolchain) -> Result<()> {
 
 fn test(tools: &Toolchain, pg_configs: &[PathBuf], filter: Option<String>) -> Result<()> {
     let sh = &tools.shell;
+    clients::install(tools)?;
     if filter.is_none() {
         step("Linting, and testing the mathematics");
         cmd!(sh, "cargo fmt --all --check").run()?;
         cmd!(sh, "cargo clippy --workspace --exclude pg_decay --all-targets -- -D warnings")
             .run()?;
+        clients::lint(tools)?;
         cmd!(sh, "cargo test --release --package rank").run()?;
     }
-    for pg_config in pg_configs {
+    for (position, pg_config) in pg_configs.iter().enumerate() {
         tools.install(pg_config)?;
+        sh.set_var("PG_DECAY_PACKAGES", package::build(tools, pg_config)?);
+        if let Some(previous) = pg_configs[..position].last().and_then(|previous| previous.parent())
+        {
+            sh.set_var("PG_DECAY_PREVIOUS_BIN", previous);
+        }
         if filter.is_none() {
             let features = tools.select(pg_config)?;
-            cmd!(sh, "cargo clippy --release --package pg_decay {features...} -- -D warnings")
-                .run()?;
+            cmd!(sh, "cargo clippy --package pg_decay {features...} -- -D warnings").run()?;
         }
         step(&format!("Testing against {}", pg_config.display()));
         let filter = &filter;

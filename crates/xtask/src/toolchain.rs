@@ -62,11 +62,16 @@ impl Toolchain {
         Ok(prefix.join("bin/pg_config"))
     }
 
-    /// Aims later cargo commands at one server, and returns the flags that select its version.
-    pub fn select(&self, pg_config: &Path) -> Result<[String; 2]> {
+    /// The major version of a server.
+    pub fn major(&self, pg_config: &Path) -> Result<String> {
         let version = cmd!(self.shell, "{pg_config} --version").read()?;
         let major = version.split(|c: char| !c.is_ascii_digit()).find(|part| !part.is_empty());
-        let major = major.with_context(|| format!("no version in {version:?}"))?;
+        Ok(major.with_context(|| format!("no version in {version:?}"))?.to_owned())
+    }
+
+    /// Aims later cargo commands at one server, and returns the flags that select its version.
+    pub fn select(&self, pg_config: &Path) -> Result<[String; 2]> {
+        let major = self.major(pg_config)?;
         self.shell.set_var("PGRX_PG_CONFIG_PATH", pg_config);
         self.shell.set_var(cluster::BIN_VARIABLE, cmd!(self.shell, "{pg_config} --bindir").read()?);
         Ok(["--no-default-features".to_owned(), format!("--features=pg{major}")])
