@@ -60,13 +60,13 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION _decay_set_indexes IS 'internal: gives a table just these indexes for supersession';
 
-CREATE FUNCTION decay_track_supersession("table" regclass, ts text DEFAULT 'ts', key text[] DEFAULT NULL, link text DEFAULT NULL)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION _decay_define_supersession("table" regclass, ts text, key text[], link text)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
 DECLARE
     ts_column name; link_column name; id_column name; culprit name;
     key_columns name[]; primary_key name[]; ordering name[]; listed name[];
     time_type regtype;
-    has_values boolean;
+    existing record;
 BEGIN
     PERFORM @extschema@._decay_take_table("table");
     IF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
@@ -98,7 +98,7 @@ BEGIN
     END IF;
     FOREACH culprit IN ARRAY ordering || key_columns LOOP
         BEGIN
-            EXECUTE format('SELECT FROM %s ORDER BY %I LIMIT 0', "table", culprit);
+            EXECUTE format('SELECT NULL::%s ORDER BY 1', @extschema@._decay_column_type("table", culprit));
         EXCEPTION WHEN undefined_function THEN
             RAISE datatype_mismatch USING HINT = 'Name columns that a B-tree can index.', MESSAGE = format(
                 'key: column "%s" has type %s, which has no order', culprit, @extschema@._decay_column_type("table", culprit));
@@ -119,6 +119,9 @@ BEGIN
                 FROM unnest(ARRAY[link_column, id_column]) c, @extschema@._decay_column_type("table", c) t) > 1 THEN
             RAISE datatype_mismatch USING MESSAGE = format('link: column "%s" cannot hold another row''s "%s"', link_column, id_column),
                 HINT = format('Name another column of type %s.', @extschema@._decay_column_type("table", id_column));
+        ELSIF (SELECT count(DISTINCT attcollation) FROM pg_attribute WHERE attrelid = "table" AND attname IN (link_column, id_column)) > 1 THEN
+            RAISE collation_mismatch USING MESSAGE = format('link: column "%s" has another collation than "%s"', link_column, id_column),
+                HINT = 'Give both the same one with ALTER TABLE ... ALTER ... TYPE ... COLLATE.';
         END IF;
     END IF;
 
@@ -127,11 +130,13 @@ BEGIN
         EXECUTE format('COMMENT ON COLUMN %s.superseded_at IS %L', "table", 'added by decay_track_supersession');
     ELSE
         -- A column that holds times of the user's own must not be overwritten.
-        EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE superseded_at IS NOT NULL)', "table") INTO has_values;
-        IF NOT EXISTS (SELECT FROM pg_attribute
-                WHERE attrelid = "table" AND attname = 'superseded_at' AND atttypid = time_type AND (NOT has_values
-                    OR col_description(attrelid, attnum) = 'added by decay_track_supersession'
-                    OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = "table" AND tgname = 'decay_supersession'))) THEN
+        SELECT atttypid = time_type AS fits, col_description(attrelid, attnum) = 'added by decay_track_supersession'
+            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = "table" AND tgname = 'decay_supersession') AS is_free
+        INTO existing FROM pg_attribute WHERE attrelid = "table" AND attname = 'superseded_at';
+        IF existing.is_free IS NOT TRUE THEN
+            EXECUTE format('SELECT NOT EXISTS (SELECT FROM %s WHERE superseded_at IS NOT NULL)', "table") INTO existing.is_free;
+        END IF;
+        IF NOT (existing.fits AND existing.is_free) THEN
             RAISE duplicate_column USING MESSAGE = format('%s already has a column "superseded_at" of its own', "table"),
                 HINT = format('Rename it, or make it a %s column that is NULL in every row.', time_type);
         END IF;
@@ -158,9 +163,17 @@ BEGIN
             'key', ARRAY(SELECT array_position(listed, k) FROM unnest(key_columns) k),
             'link', CASE WHEN link IS NOT NULL THEN ARRAY[array_position(listed, link_column), array_position(listed, id_column)] END),
         $name$@extschema@._decay_supersede$name$) FROM unnest(listed) c);
-    PERFORM @extschema@._decay_fill("table");
-    PERFORM @extschema@._decay_forget_locks();
 END $$;
+COMMENT ON FUNCTION _decay_define_supersession IS 'internal: adds the column, the indexes and the triggers';
+
+-- The fill fires the user's own triggers, so it runs under the user's search path.
+CREATE FUNCTION decay_track_supersession("table" regclass, ts text DEFAULT 'ts', key text[] DEFAULT NULL, link text DEFAULT NULL)
+RETURNS void
+BEGIN ATOMIC
+    SELECT _decay_define_supersession("table", ts, key, link);
+    SELECT _decay_fill("table");
+    SELECT _decay_forget_locks();
+END;
 COMMENT ON FUNCTION decay_track_supersession IS 'adds superseded_at to a table, and keeps it right';
 
 CREATE FUNCTION decay_untrack_supersession("table" regclass) RETURNS void

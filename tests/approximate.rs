@@ -60,11 +60,10 @@ fn hnsw_shortens_the_walk_only_when_asked_and_only_where_it_helps() {
     assert!(plan.contains("Mode: approximate") && plan.contains("Vector Index: nearest"), "{plan}");
     assert!(db.counter("EXECUTE cached", FROM_INDEX) > 0);
     assert!(db.counter("EXECUTE cached", "Entries Read") < exact_entries / 10);
-    // A row's own vector makes an old row win, so the search goes deeper wherever HNSW finds that row.
-    let shallow = db.counter("EXECUTE cached", FROM_INDEX);
+    // A row's own vector makes an old row win, so the search goes past its first 20 rows wherever HNSW finds that row.
     let went_deeper = |id: &usize| {
         let query = top(&db.embedding(*id), "true", "LIMIT 10");
-        db.counter(&query, FROM_INDEX) > 3 * shallow
+        db.counter(&query, FROM_INDEX) > 60
             && db.counter(&query, "Entries Read") < exact_entries / 10
     };
     assert!((1..=20).filter(went_deeper).count() >= 10);

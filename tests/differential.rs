@@ -41,11 +41,11 @@ fn compare(seeds: impl Iterator<Item = usize>) {
 }
 
 #[test]
-fn generated_queries_match_the_unindexed_plan_on_even_seeds() {
+fn soak_generated_queries_match_the_unindexed_plan_on_even_seeds() {
     compare((0..effort(120, 10_000)).step_by(2));
 }
 
 #[test]
-fn generated_queries_match_the_unindexed_plan_on_odd_seeds() {
+fn soak_generated_queries_match_the_unindexed_plan_on_odd_seeds() {
     compare((1..effort(120, 10_000)).step_by(2));
 }

@@ -53,7 +53,7 @@ impl Db {
             "SELECT setseed(0.5);
              CREATE TABLE notes (id int PRIMARY KEY, tenant int, note_type text, ts timestamptz, embedding vector({dimensions}));
              INSERT INTO notes SELECT i, i % 7, (ARRAY['acute_event', 'sleep_log', 'protocol', 'other'])[1 + i % 4],
-                 {NOW} - ({rows} - i) * (interval '365 days' / {rows}),
+                 {NOW} - ({rows} - i) * (interval '365 days' / greatest({rows}, 1)),
                  l2_normalize((SELECT array_agg(random() - 0.5) FROM generate_series(1, {dimensions}) WHERE i > 0)::vector)
              FROM generate_series(1, {rows}) i;
              ANALYZE notes"
@@ -289,6 +289,11 @@ impl Scenario {
     fn filter(&mut self, sim: &str, score: &str, ts: &str) -> String {
         let (time, other_time, level) =
             (self.time(), self.time(), self.random.random_range(-0.2..0.9));
+        let level = if level > 0.88 {
+            pick!(self: "'NaN'", "'Infinity'", "'-Infinity'").to_owned()
+        } else {
+            level.to_string()
+        };
         let (tenant, note_type) =
             (self.random.random_range(-1..5), pick!(self: "fix", "DOCS", "é"));
         let cast = pick!(self: "", "", "::timestamp", "::date");
@@ -296,7 +301,7 @@ impl Scenario {
             format!("note_type = '{note_type}'"), format!("note_type IN ('{note_type}', 'other', 'Fix ')"), "note_type <> 'docs'".to_owned(),
             format!("ts >= {time}{cast}"), format!("{time}{cast} > ts"), format!("ts = {time}{cast}"), format!("ts BETWEEN {time} AND {other_time}"),
             format!("{ts} <= {time}"), "ts IS NULL".to_owned(), "ts >= 'infinity'".to_owned(), "ts <= '-infinity'".to_owned(),
-            format!("{sim} >= {level}"), format!("{level} > {sim}"), format!("{score} > {level}"), format!("{score} <= {level}"),
+            format!("{sim} >= {level}"), format!("{level} > {sim}"), format!("-({sim}) <= {level}"), "now() IS NOT NULL".to_owned(), format!("{score} > {level}"), format!("{score} <= {level}"),
             format!("id % {} = 0", pick!(self: 2, 10, 200)), "(flag OR tenant = 1)".to_owned(), "tenant = (SELECT 1)".to_owned(), format!("decay_current({ts}, NULL, {time})"))
     }
 

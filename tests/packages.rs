@@ -1,77 +1,37 @@
-//! The tarball and the .deb install into a server that has never seen pg_decay.
+//! The packages. `cargo xtask test` installs the tarball, so every other test covers that.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 
-use cluster::{Cluster, run};
+use cluster::run;
 
-use crate::docs::run_page;
-use crate::support::{Db, repository};
-
-fn package(ending: &str) -> PathBuf {
-    let directory =
-        std::env::var_os("PG_DECAY_PACKAGES").expect("run this through `cargo xtask test`");
-    let mut files = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    files.find(|file| file.to_str().unwrap().ends_with(ending)).unwrap()
-}
-
-/// Copies the installation under test below a new root, without pg_decay, lets `install` put it
-/// back, and runs the README there. PostgreSQL finds its files relative to its programs.
-fn readme_works_after(install: impl FnOnce(&Path)) {
-    let bin = PathBuf::from(std::env::var_os(cluster::BIN_VARIABLE).unwrap());
-    let root = tempfile::Builder::new()
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))
-        .tempdir_in("/tmp")
-        .unwrap();
-    for option in ["--bindir", "--libdir", "--pkglibdir", "--sharedir"] {
-        let directory = run(Command::new(bin.join("pg_config")).arg(option)).unwrap();
-        let copy = root.path().join(directory.trim().trim_start_matches('/'));
-        std::fs::create_dir_all(&copy).unwrap();
-        run(Command::new("cp").args(["-RP", &format!("{}/.", directory.trim())]).arg(copy))
-            .unwrap();
-    }
-    run(Command::new("find").arg(root.path()).args([
-        "-type",
-        "f",
-        "-name",
-        "pg_decay*",
-        "-delete",
-    ]))
-    .unwrap();
-    let mut db = Db::create(
-        &Arc::new(Cluster::start(&root.path().join(bin.strip_prefix("/").unwrap()), "").unwrap()),
-        "",
-    );
-    assert!(db.rows("SELECT FROM pg_available_extensions WHERE name = 'pg_decay'").is_empty());
-    install(root.path());
-    assert!(run_page(&mut db, &repository().join("README.md")) > 0);
-}
+use crate::support::{Db, skip};
 
 #[test]
-fn tarball_installs() {
-    readme_works_after(|root| {
-        _ = run(Command::new("tar").arg("-xzf").arg(package(".tar.gz")).arg("-C").arg(root))
-            .unwrap()
-    });
-}
-
-#[test]
-fn deb_installs() {
+fn deb_installs_the_very_files_under_test() {
     if Command::new("dpkg").arg("--version").output().is_err() {
-        return crate::support::skip("the .deb test, because this machine has no dpkg");
+        return skip("the .deb test, because this machine has no dpkg");
     }
-    readme_works_after(|root| {
-        let database = root.join("var/lib/dpkg");
-        std::fs::create_dir_all(database.join("updates")).unwrap();
-        let options =
-            [format!("--root={}", root.display()), format!("--log={}/dpkg.log", root.display())];
-        run(Command::new("dpkg")
-            .args(options)
-            .args(["--force-not-root", "--force-bad-path", "--install"])
-            .arg(package(".deb")))
-        .unwrap();
-    });
+    let deb = std::env::var_os("PG_DECAY_DEB").expect("run this through `cargo xtask test`");
+    let root = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(root.path().join("var/lib/dpkg/updates")).unwrap();
+    let options = [
+        format!("--root={}", root.path().display()),
+        format!("--log={}/dpkg.log", root.path().display()),
+    ];
+    run(Command::new("dpkg")
+        .args(options)
+        .args(["--force-not-root", "--force-bad-path", "--install"])
+        .arg(deb))
+    .unwrap();
+    let files =
+        run(Command::new("find").arg(root.path()).args(["-type", "f", "-name", "pg_decay*"]))
+            .unwrap();
+    assert!(files.lines().count() >= 4, "{files}");
+    for file in files.lines().map(Path::new) {
+        let in_use = Path::new("/").join(file.strip_prefix(root.path()).unwrap());
+        assert!(std::fs::read(file).unwrap() == std::fs::read(in_use).unwrap(), "{file:?}");
+    }
 }
 
 #[test]

@@ -55,12 +55,15 @@ fn partitions_are_pruned_when_planning_and_when_running() {
 #[test]
 fn scores_that_one_run_shares_do_not_reach_the_next() {
     let mut db = by_month();
-    let rows = db.same_rows(&format!(
-        "SELECT q.id, best.id FROM (SELECT id, embedding AS v, ts AS at FROM whole WHERE id % 700 = 0 ORDER BY md5(id::text)) q,
-         LATERAL (SELECT id FROM notes WHERE ts BETWEEN q.at - interval '45 days' AND q.at ORDER BY {} DESC, id LIMIT 1 + q.id % 3) best",
-        ranking("q.v", "")
-    ));
-    assert_eq!(rows.len(), 35);
+    // A clause that reads no column of the partitions puts a node between them and their parent.
+    for filter in ["true", "q.v IS NOT NULL"] {
+        let rows = db.same_rows(&format!(
+            "SELECT q.id, best.id FROM (SELECT id, embedding AS v, ts AS at FROM whole WHERE id % 700 = 0 ORDER BY md5(id::text)) q,
+             LATERAL (SELECT id FROM notes WHERE {filter} AND ts BETWEEN q.at - interval '45 days' AND q.at ORDER BY {} DESC, id LIMIT 1 + q.id % 3) best",
+            ranking("q.v", "")
+        ));
+        assert_eq!(rows.len(), 35);
+    }
 }
 
 #[test]

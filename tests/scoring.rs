@@ -120,6 +120,7 @@ fn distance_passed_as_similarity_is_refused_at_planning() {
         "(SELECT * FROM (SELECT cosine_distance(v, '[1,0]')::real AS d, ts FROM t LIMIT 9) a LIMIT 5) s",
         "(SELECT v <=> '[1,0]' AS d, ts FROM t LIMIT 5) a JOIN (SELECT 1) b ON true",
         "hits",
+        "(SELECT v <=> '[1,0]' AS d, ts FROM t LIMIT 5) s GROUP BY d, ts",
     ];
     for source in sources {
         let sql = format!(

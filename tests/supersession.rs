@@ -306,3 +306,71 @@ fn writers_cannot_retire_or_detect_rows_that_are_hidden_from_them() {
         "1 2 4"
     );
 }
+
+#[test]
+fn trigger_that_stamps_every_update_is_refused_before_it_loses_a_time() {
+    let mut db = Db::new();
+    db.run(&format!(
+        "{TABLE}; {}; {}; CREATE TABLE audit (id bigint);
+         CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO audit VALUES (NEW.id); NEW.ts = now(); RETURN NEW; END $$;
+         CREATE TRIGGER touch BEFORE UPDATE ON notes FOR EACH ROW EXECUTE FUNCTION touch()",
+        insert(1, "'a'", 1, "NULL"),
+        insert(2, "'a'", 2, "NULL")
+    ));
+    db.refuses(TRACK, "55000", "a trigger changes ts");
+    assert_eq!(db.one("SELECT max(ts)::date FROM notes"), "2026-01-02");
+    db.run("CREATE OR REPLACE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO audit VALUES (NEW.id); RETURN NEW; END $$");
+    assert_eq!((db.latest_after(TRACK), db.one("TABLE audit")), ("2".into(), "1".into()));
+    db.run("ALTER TABLE notes ADD CONSTRAINT pinned CHECK (id <> 2 OR superseded_at IS NULL)");
+    assert_eq!(
+        db.fails(&insert(3, "'a'", 3, "NULL"), "23514", "pinned").constraint(),
+        Some("pinned")
+    );
+}
+
+#[test]
+fn work_grows_linearly_when_a_long_history_changes() {
+    let changes = [
+        "DELETE FROM notes WHERE id > 5",
+        "UPDATE notes SET ts = ts + interval '9 years'",
+        "DELETE FROM notes WHERE id % 900 <> 0",
+    ];
+    for change in changes {
+        let mut db = tracked(Db::new());
+        db.run(&format!("INSERT INTO notes SELECT i, 1, 'a', {NOW} + i * interval '1 hour' FROM generate_series(1, 3000) i"));
+        let read = "SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index WHERE indrelid = 'notes'::regclass";
+        let before = db.float(&format!("BEGIN; {read}"));
+        assert!(db.float(&format!("{change}; {read}")) - before < 30.0 * 3000.0, "{change}");
+        db.latest_after("COMMIT");
+    }
+}
+
+#[test]
+fn cascade_that_cannot_see_the_predecessor_fails_and_forced_security_allows_tracking() {
+    let mut db = Db::new();
+    let role = db.role();
+    db.run(&format!(
+        "GRANT CREATE ON SCHEMA public TO {role}; SET ROLE {role}; CREATE TABLE sources (body text PRIMARY KEY); INSERT INTO sources VALUES ('s');
+         {TABLE}; ALTER TABLE notes ADD FOREIGN KEY (body) REFERENCES sources ON DELETE CASCADE;
+         INSERT INTO notes VALUES (1, 2, 'a', '2026-01-01', NULL, NULL), (2, 2, 'a', '2026-01-02', NULL, 's');
+         ALTER TABLE notes ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY own ON notes USING (patient = 1); {TRACK}; {TRACK}"
+    ));
+    db.refuses("DELETE FROM sources", "42501", "cannot update superseded_at");
+    assert_eq!(db.latest_after("RESET ROLE"), "2");
+}
+
+#[test]
+fn domains_collations_and_repeated_ids() {
+    let mut db = Db::new();
+    db.run(r#"CREATE TYPE kind AS ENUM ('a'); CREATE DOMAIN topic AS kind; CREATE DOMAIN code AS char(3) COLLATE "C"; CREATE DOMAIN moment AS timestamptz;
+              CREATE TABLE t (id code COLLATE "POSIX", topic topic, ts moment, price money DEFAULT 1, other code, prev code COLLATE "POSIX", PRIMARY KEY (id, ts));
+              SELECT decay_track_supersession('t', key => '{topic,price}', link => 'prev');
+              INSERT INTO t VALUES ('one', 'a', '2026-01-01'), ('two', 'a', '2026-01-02'); INSERT INTO t (id, ts, prev) VALUES ('six', '2026-01-03', 'two')"#);
+    assert_eq!(db.rows("SELECT id FROM t WHERE superseded_at IS NULL"), ["six"]);
+    db.refuses(
+        "INSERT INTO t (id, ts) VALUES ('one', '2026-02-01')",
+        "23514",
+        "several rows have id = one",
+    );
+    db.refuses("SELECT decay_track_supersession('t', link => 'other')", "42P21", "collation");
+}

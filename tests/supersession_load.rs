@@ -44,7 +44,7 @@ const CYCLES: &str = "WITH RECURSIVE chain (start, id, steps) AS (SELECT id, rep
     UNION ALL SELECT start, replaces, steps + 1 FROM chain JOIN notes USING (id) WHERE steps < 40) SELECT DISTINCT start FROM chain WHERE id = start";
 
 #[test]
-fn random_concurrent_writers_always_match_a_recomputation() {
+fn soak_random_concurrent_writers_always_match_a_recomputation() {
     for with_links in [false, true] {
         let mut db = tracked(Db::new());
         if !with_links {
@@ -124,4 +124,14 @@ fn two_writers_cannot_each_close_half_a_cycle() {
     db.run("COMMIT");
     second.join().unwrap();
     assert_eq!(db.rows(CYCLES), [""; 0]);
+}
+
+#[test]
+fn snapshot_from_before_tracking_must_retry() {
+    let mut db = Db::new();
+    let mut other = db.session();
+    db.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+    other = tracked(other);
+    db.refuses("INSERT INTO notes VALUES (1, 1, 'a', now())", "40001", "tracking began");
+    assert!(other.rows("TABLE notes").is_empty());
 }

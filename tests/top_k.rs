@@ -287,3 +287,35 @@ fn zoneless_column_follows_the_session_under_a_cached_plan() {
     db.run("SET timezone = 'Asia/Tokyo'");
     db.refuses("EXECUTE top", "22023", "timestamp column");
 }
+
+#[test]
+fn cursor_keeps_the_inputs_of_its_first_fetch() {
+    let mut db = Db::indexed(3000, 16);
+    let query = format!(
+        "SELECT id FROM notes ORDER BY {} DESC",
+        ranking(&db.embedding(1), ", current_setting('app.alpha')::float8")
+    );
+    db.run("SET app.alpha = 0.9");
+    let expected = db.unindexed(&query);
+    assert!(db.plan(&format!("DECLARE c CURSOR FOR {query}")).contains("DecayScan"));
+    assert_eq!(db.rows(&format!("BEGIN; DECLARE c CURSOR FOR {query}; FETCH 5 FROM c; SET app.alpha = 0.1; FETCH ALL FROM c")), expected);
+}
+
+#[test]
+fn errors_from_the_filter_and_the_select_list_arrive_whole() {
+    let mut db = Db::indexed(1000, 16);
+    db.run(&format!(
+        "CREATE FUNCTION fail(int) RETURNS bool STABLE LANGUAGE plpgsql AS $$ BEGIN RAISE 'no' USING errcode = 'AB123', constraint = 'mine'; END $$; {FORCE}"
+    ));
+    let order = format!("ORDER BY {} DESC LIMIT 3", ranking(&db.embedding(1), ""));
+    for query in [
+        format!("SELECT id FROM notes WHERE fail(id) {order}"),
+        format!("SELECT fail(id) FROM notes {order}"),
+    ] {
+        assert!(db.plan(&query).contains("DecayScan"));
+        let error = db.fails(&query, "AB123", "no");
+        assert!(
+            error.constraint() == Some("mine") && error.where_().unwrap().contains("fail(integer)")
+        );
+    }
+}

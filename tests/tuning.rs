@@ -198,3 +198,13 @@ fn search_can_be_cancelled() {
         "statement timeout",
     );
 }
+
+#[test]
+fn hashed_aggregate_gives_its_result_again_on_a_rescan() {
+    let mut db = Db::new();
+    db.run("CREATE TABLE judged AS SELECT n % 2 AS half, n FROM generate_series(1, 400) n; SET enable_sort = off");
+    let query = "SELECT (SELECT report -> 'queries' FROM (SELECT half, decay_evaluate(n, 1, 1) AS report FROM judged GROUP BY half OFFSET 0) halves
+                     WHERE half = x % 2) FROM generate_series(1, 4) x";
+    assert!(db.plan(query).contains("HashAggregate"));
+    assert_eq!(db.rows(query), ["200"; 4]);
+}

@@ -32,7 +32,7 @@ pub fn trigger(call: &Call) -> Result<Nothing> {
             |call| Tracker::new(event.table, call.schema()).map(Rc::new),
             |tracker| Ok(tracker.clone()),
         )?;
-        tracker.handle(&event)?;
+        supersession::handle(&tracker, &event)?;
     }
     Ok(Nothing)
 }

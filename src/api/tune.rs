@@ -68,10 +68,8 @@ pub fn evaluate_step(call: &Call) -> Result<State> {
 }
 
 pub fn evaluate_result(call: &Call) -> Result<Json> {
-    Ok(call
-        .take_state::<(Evaluation, QueryIds)>()
-        .map_or_else(|| Evaluation::new(DEFAULT_K), |state| state.0)
-        .to_json())
+    let result = call.finish(|(evaluation, _): (Evaluation, QueryIds)| Ok(evaluation.to_json()))?;
+    Ok(result.unwrap_or_else(|| Evaluation::new(DEFAULT_K).to_json()))
 }
 
 struct Tuning {
@@ -118,8 +116,6 @@ pub fn tune_step(call: &Call) -> Result<State> {
 }
 
 pub fn tune_result(call: &Call) -> Result<Json> {
-    call.take_state::<Tuning>()
-        .ok_or_else(|| too_few_queries(0))?
-        .tuner
-        .finish(&error::check_for_interrupts)
+    call.finish(|state: Tuning| state.tuner.finish(&error::check_for_interrupts))?
+        .ok_or_else(|| too_few_queries(0))
 }

@@ -2,11 +2,17 @@
 
 use pgrx::pg_sys;
 use rank::Result;
+use serde_json::Value as Json;
 
 use super::call::Call;
 use super::expr::Expr;
 use super::value::{Output, Value};
 use super::{list, memory};
+
+struct Stage<S> {
+    gathering: Option<S>,
+    result: Option<Json>,
+}
 
 /// What a transition function returns.
 pub struct State(Value<'static>);
@@ -29,25 +35,34 @@ impl Call {
         // SAFETY: only an aggregate can pass an `internal`, and it passes what this returned last.
         unsafe {
             let state = match self.arg(0) {
-                Some(state) => state.0.cast_mut_ptr::<Option<S>>(),
+                Some(state) => state.0.cast_mut_ptr::<Stage<S>>(),
                 None => {
                     let mut context = std::ptr::null_mut();
                     assert!(
                         pg_sys::AggCheckCallContext(self.0, &mut context) != 0,
                         "not called by an aggregate"
                     );
-                    memory::attach(context, Some(init()?))
+                    memory::attach(context, Stage { gathering: Some(init()?), result: None })
                 }
             };
-            work((*state).as_mut().expect("no row follows the result"))?;
+            work((*state).gathering.as_mut().expect("no row follows the result"))?;
             Ok(State(Value::new(state.into(), false).expect("not null")))
         }
     }
 
-    /// Takes the state in a final function. `None` if there were no rows.
-    pub fn take_state<S>(&self) -> Option<S> {
-        // SAFETY: as for `step`. The aggregate is declared to modify its state at the end.
-        unsafe { (*self.arg(0)?.0.cast_mut_ptr::<Option<S>>()).take() }
+    /// Turns the state into the aggregate's result. `None` if there were no rows. The result is
+    /// kept, because a rescan of a hashed aggregate asks for it again.
+    pub fn finish<S>(&self, finish: impl FnOnce(S) -> Result<Json>) -> Result<Option<Json>> {
+        // SAFETY: as for `step`.
+        let Some(stage) =
+            self.arg(0).map(|state| unsafe { &mut *state.0.cast_mut_ptr::<Stage<S>>() })
+        else {
+            return Ok(None);
+        };
+        if let Some(state) = stage.gathering.take() {
+            stage.result = Some(finish(state)?);
+        }
+        Ok(stage.result.clone())
     }
 
     /// The aggregate's arguments as the query wrote them.

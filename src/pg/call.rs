@@ -1,8 +1,6 @@
 //! A call of a SQL function, through the raw function manager: `#[pg_extern]` costs more per row
 //! than scoring does.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-
 use pgrx::pg_sys::{self, Oid};
 use rank::{Error, Result};
 
@@ -40,16 +38,11 @@ pub unsafe fn enter<T: Output>(
     function: impl Fn(&Call) -> Result<T>,
 ) -> pg_sys::Datum {
     let body = || function(&Call(info)).unwrap_or_else(|cause| error::raise(cause)).into_value();
-    // SAFETY: `info` is live, and no Rust frame with a destructor is left when the guard reports.
+    // SAFETY: `info` is live, and this frame holds nothing that needs dropping.
     unsafe {
-        match catch_unwind(AssertUnwindSafe(body)) {
-            Ok(Some(value)) => value.0,
-            Ok(None) => {
-                (*info).isnull = true;
-                pg_sys::Datum::null()
-            }
-            Err(panic) => pg_sys::panic::pgrx_extern_c_guard(|| resume_unwind(panic)),
-        }
+        let result = error::entry(body);
+        (*info).isnull = result.is_none();
+        result.map_or(pg_sys::Datum::null(), |value| value.0)
     }
 }
 

@@ -5,15 +5,24 @@ use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 use pgrx::PgBox;
-use pgrx::pg_sys::panic::pgrx_extern_c_guard as guard;
 use pgrx::pg_sys::{self, NodeTag};
 
+use super::error::{entry as guard, protect};
 use super::memory;
 use super::node::Node;
 use super::paths::PlanData;
 use super::value::encode;
 
 pub(super) const NAME: &CStr = c"DecayScan";
+
+unsafe extern "C-unwind" {
+    /// Without pgrx's guard.
+    fn ExecScan(
+        node: *mut pg_sys::ScanState,
+        access: pg_sys::ExecScanAccessMtd,
+        recheck: pg_sys::ExecScanRecheckMtd,
+    ) -> *mut pg_sys::TupleTableSlot;
+}
 
 /// Where a scan has put its next row.
 pub enum Next {
@@ -143,15 +152,13 @@ impl<P: Provider> Methods<P> {
                 // A recheck of a row that changed under FOR UPDATE may bring its own row, which
                 // `ExecScan` knows how to filter and project.
                 if Node(node).is_recheck() {
-                    return pg_sys::ExecScan(state, Some(Self::access), Some(recheck));
+                    return protect(|| ExecScan(state, Some(Self::access), Some(recheck)));
                 }
                 let slot = Self::next_row(state);
-                let projection = (*state).ps.ps_ProjInfo;
-                if slot != (*state).ss_ScanTupleSlot || projection.is_null() {
+                if slot != (*state).ss_ScanTupleSlot || (*state).ps.ps_ProjInfo.is_null() {
                     return slot;
                 }
-                Node(node).start_row();
-                pg_sys::ExecProject(projection)
+                Node(node).project()
             })
         }
     }

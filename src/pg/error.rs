@@ -1,5 +1,8 @@
 //! Errors and notices.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use pgrx::pg_sys::panic::ErrorReport;
 use pgrx::{PgLogLevel, PgSqlErrorCode as Code, pg_sys};
 use rank::Error;
@@ -17,10 +20,11 @@ pub fn raise(error: Error) -> ! {
         Class::WrongType => Code::ERRCODE_DATATYPE_MISMATCH,
         Class::MissingReference => Code::ERRCODE_FOREIGN_KEY_VIOLATION,
         Class::NotPermitted => Code::ERRCODE_INSUFFICIENT_PRIVILEGE,
+        Class::Retry => Code::ERRCODE_T_R_SERIALIZATION_FAILURE,
         Class::WrongState => Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
         Class::LimitExceeded => Code::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
     };
-    std::panic::resume_unwind(Box::new(report(code, &error.0.message, &error.0.hint)))
+    resume_unwind(Box::new(report(code, &error.0.message, &error.0.hint)))
 }
 
 fn report(code: Code, message: &str, hint: &str) -> ErrorReport {
@@ -46,4 +50,64 @@ pub fn notice(message: &str, hint: &str) {
 #[inline]
 pub fn check_for_interrupts() {
     pg_sys::check_for_interrupts!();
+}
+
+/// One of PostgreSQL's own errors, on its way through Rust frames.
+struct Passing(*mut pg_sys::ErrorData);
+
+// SAFETY: a panic's payload must be `Send`, and a backend has one thread.
+unsafe impl Send for Passing {}
+
+/// Calls into PostgreSQL where a user's code may run. pgrx's own guard would lose a custom
+/// SQLSTATE, the context and the constraint's name of an error; this one keeps it whole.
+///
+/// # Safety
+/// `work` must hold nothing that needs dropping, and must not panic. An [`entry`] must be above it.
+#[inline]
+pub(super) unsafe fn protect<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: this is `PG_TRY` and `PG_CATCH`.
+    unsafe {
+        let (memory, handler, context) =
+            (pg_sys::CurrentMemoryContext, pg_sys::PG_exception_stack, pg_sys::error_context_stack);
+        let mut result = None;
+        let failed = cee_scape::call_with_sigsetjmp(false, |jump| {
+            pg_sys::PG_exception_stack = std::ptr::from_ref(jump).cast_mut().cast();
+            result = Some(work());
+            0
+        });
+        (pg_sys::PG_exception_stack, pg_sys::error_context_stack) = (handler, context);
+        if failed == 0 {
+            return result.expect("the work returned");
+        }
+        pg_sys::CurrentMemoryContext = memory;
+        let error = pg_sys::CopyErrorData();
+        pg_sys::FlushErrorState();
+        resume_unwind(Box::new(Passing(error)))
+    }
+}
+
+/// Runs Rust code for PostgreSQL, and turns whatever unwinds out of it into an error.
+///
+/// # Safety
+/// The frames between this one and PostgreSQL's must hold nothing that needs dropping.
+#[inline(always)]
+pub(super) unsafe fn entry<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: promised by the caller.
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| unsafe { rethrow(panic) })
+}
+
+/// # Safety
+/// As for [`entry`].
+#[cold]
+unsafe fn rethrow(panic: Box<dyn Any + Send>) -> ! {
+    unsafe extern "C-unwind" {
+        fn ReThrowError(error: *mut pg_sys::ErrorData) -> !;
+    }
+    // SAFETY: the error was copied into memory that unwinding does not free.
+    unsafe {
+        match panic.downcast::<Passing>().map(|passing| passing.0) {
+            Ok(error) => ReThrowError(error),
+            Err(panic) => pg_sys::panic::pgrx_extern_c_guard(|| resume_unwind(panic)),
+        }
+    }
 }

@@ -177,6 +177,49 @@ impl Expr {
         }
     }
 
+    /// A constant of this expression's type, in the current memory context. It refers to `value`.
+    pub fn as_constant(self, value: Option<Value>) -> Self {
+        let (node, mut length, mut by_value) = (self.raw(), 0, false);
+        // SAFETY: the value is of the expression's type.
+        unsafe {
+            let (sql_type, datum) =
+                (pg_sys::exprType(node), value.map_or(pg_sys::Datum::null(), |value| value.0));
+            pg_sys::get_typlenbyval(sql_type, &mut length, &mut by_value);
+            let constant = pg_sys::makeConst(
+                sql_type,
+                pg_sys::exprTypmod(node),
+                pg_sys::exprCollation(node),
+                length.into(),
+                datum,
+                value.is_none(),
+                by_value,
+            );
+            Self::new(constant.cast()).expect("a new node")
+        }
+    }
+
+    /// A copy in the current memory context, with each first of a pair replaced by the second.
+    pub(super) fn replacing(self, mut pairs: &[(Self, Self)]) -> Self {
+        #[pgrx::pg_guard]
+        unsafe extern "C-unwind" fn replace(
+            node: *mut pg_sys::Node,
+            pairs: *mut c_void,
+        ) -> *mut pg_sys::Node {
+            // SAFETY: `pairs` is the reference below, and the mutator passes NULL or a node.
+            unsafe {
+                let found = (*pairs.cast::<&[(Expr, Expr)]>())
+                    .iter()
+                    .find(|pair| Some(pair.0) == Expr::new(node));
+                found.map_or_else(
+                    || pg_sys::expression_tree_mutator_impl(node, Some(replace), pairs),
+                    |pair| pair.1.raw(),
+                )
+            }
+        }
+        // SAFETY: `pairs` outlives the walk, and an expression maps to an expression.
+        unsafe { Self::new(replace(self.raw(), (&raw mut pairs).cast())).expect("an expression") }
+    }
+
     /// Whether `test` holds for this expression or any inside it.
     pub fn any(self, mut test: &dyn Fn(Self) -> bool) -> bool {
         #[pgrx::pg_guard]

@@ -65,3 +65,28 @@ impl<T: Copy> Drop for Scoped<T> {
         }
     }
 }
+
+/// A memory context under the current one, for as long as this value lives.
+pub struct Memory(Scoped<pg_sys::MemoryContext>);
+
+impl Memory {
+    pub fn new() -> Self {
+        // SAFETY: the context is deleted once, here or with its parent.
+        unsafe {
+            let context = pg_sys::AllocSetContextCreateInternal(
+                pg_sys::CurrentMemoryContext,
+                c"DecayScan".as_ptr(),
+                0,
+                8 << 10,
+                8 << 20,
+            );
+            Self(Scoped::new(context, pg_sys::MemoryContextDelete))
+        }
+    }
+
+    /// Runs `work`, whose PostgreSQL allocations then live as long as this context.
+    pub fn within<T>(&self, work: impl FnOnce() -> T) -> T {
+        // SAFETY: the context is live.
+        unsafe { within(self.0.raw, work) }
+    }
+}

@@ -21,6 +21,7 @@ pub mod paths;
 pub mod planner;
 pub mod session;
 pub mod settings;
+mod siblings;
 pub mod sort;
 pub mod spi;
 pub mod support;

@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid};
 
+use super::error::protect;
 use super::expr::Expr;
-use super::memory::{self, Scoped};
+use super::memory::{self, Memory, Scoped};
 use super::table::{self, IndexScan, Slot, TableScan};
 use super::value::Value;
 
@@ -89,12 +89,18 @@ impl Node {
         Tid::from_parts([tid.ip_blkid.bi_hi, tid.ip_blkid.bi_lo, tid.ip_posid])
     }
 
-    pub fn compile(self, expr: Expr) -> Program {
-        // SAFETY: the expression belongs to this node's plan, and its state to the query's memory.
+    /// The program lives as long as `memory`, or else as the query.
+    pub fn compile(self, expr: Expr, memory: Option<&Memory>) -> Program {
+        // SAFETY: the expression belongs to this node's plan. One with no parent is never JIT-compiled.
         let compile = || unsafe {
-            memory::within((*self.state().ps.state).es_query_cxt, || {
-                pg_sys::ExecInitExpr(expr.raw().cast(), self.0.cast())
-            })
+            match memory {
+                Some(memory) => {
+                    memory.within(|| pg_sys::ExecInitExpr(expr.raw().cast(), null_mut()))
+                }
+                None => memory::within((*self.state().ps.state).es_query_cxt, || {
+                    pg_sys::ExecInitExpr(expr.raw().cast(), self.0.cast())
+                }),
+            }
         };
         expr.constant().map_or_else(|| Program::Compiled(compile()), Program::Constant)
     }
@@ -102,18 +108,39 @@ impl Node {
     /// The value lives until the next row is read.
     #[inline]
     pub fn eval(self, program: Program) -> Option<Value<'static>> {
-        let mut is_null = false;
         match program {
             Program::Constant(value) => value,
             // SAFETY: `compile` made the program for this node.
-            Program::Compiled(state) => unsafe {
-                let datum = pg_sys::ExecEvalExprSwitchContext(
-                    state,
-                    self.state().ps.ps_ExprContext,
-                    &mut is_null,
-                );
-                Value::new(datum, is_null)
-            },
+            Program::Compiled(state) => unsafe { protect(|| self.run_unguarded(state)) },
+        }
+    }
+
+    /// # Safety
+    /// `state` must be an expression of this node. The caller must catch PostgreSQL's errors.
+    #[inline]
+    unsafe fn run_unguarded(self, state: *mut pg_sys::ExprState) -> Option<Value<'static>> {
+        let mut is_null = false;
+        // SAFETY: this is `ExecEvalExprSwitchContext`.
+        let datum = unsafe {
+            memory::within(self.row_memory(), || {
+                Some((*state).evalfunc?(state, self.state().ps.ps_ExprContext, &mut is_null))
+            })?
+        };
+        Value::new(datum, is_null)
+    }
+
+    /// Computes the node's outputs from the current row.
+    ///
+    /// # Safety
+    /// The node must have a projection.
+    pub(super) unsafe fn project(self) -> *mut pg_sys::TupleTableSlot {
+        self.start_row();
+        // SAFETY: this is `ExecProject`.
+        unsafe {
+            let state = &raw mut (*self.state().ps.ps_ProjInfo).pi_state;
+            pg_sys::ExecClearTuple((*state).resultslot);
+            protect(|| self.run_unguarded(state));
+            pg_sys::ExecStoreVirtualTuple((*state).resultslot)
         }
     }
 
@@ -146,7 +173,7 @@ impl Node {
 
     /// Frees the previous row's values, and points expressions at the scan slot.
     #[inline]
-    pub(super) fn start_row(self) {
+    fn start_row(self) {
         // SAFETY: the context is the node's own. Resetting it raises no error.
         unsafe {
             (*self.state().ps.ps_ExprContext).ecxt_scantuple = self.slot().0;
@@ -158,7 +185,7 @@ impl Node {
     #[inline]
     pub fn passes_filter(self) -> bool {
         // SAFETY: the closure holds nothing that needs dropping.
-        unsafe { pg_guard_ffi_boundary(|| self.filter_unguarded()) }
+        unsafe { protect(|| self.filter_unguarded()) }
     }
 
     /// # Safety
@@ -166,17 +193,11 @@ impl Node {
     #[inline]
     unsafe fn filter_unguarded(self) -> bool {
         self.start_row();
-        let (plan, mut is_null) = (&self.state().ps, false);
+        let plan = &self.state().ps;
         // SAFETY: this is `ExecQual`, and the count that `ExecScan` keeps for EXPLAIN.
         unsafe {
-            let Some(run) = plan.qual.as_ref().and_then(|filter| filter.evalfunc) else {
-                return true;
-            };
-            let passes = memory::within(self.row_memory(), || {
-                run(plan.qual, plan.ps_ExprContext, &mut is_null)
-            })
-            .value()
-                != 0;
+            let passes =
+                plan.qual.is_null() || self.run_unguarded(plan.qual).is_some_and(Value::boolean);
             if let Some(counts) = plan.instrument.as_mut().filter(|_| !passes) {
                 counts.nfiltered1 += 1.0;
             }
@@ -200,7 +221,7 @@ impl Node {
                 }
                 false
             };
-            while pg_guard_ffi_boundary(next_passing) {
+            while protect(next_passing) {
                 visit();
             }
         }
@@ -251,11 +272,11 @@ impl Node {
         query: Value,
         mut visit: impl FnMut() -> bool,
     ) {
-        let mut order = pg_sys::ScanKeyData::default();
+        let (mut order, memory) = (pg_sys::ScanKeyData::default(), Memory::new());
         // SAFETY: the plan pairs the index with its distance function and a query of its type.
         // pgvector expects that query expanded.
         let mut scan = unsafe {
-            let query = pg_sys::pg_detoast_datum(query.0.cast_mut_ptr()).into();
+            let query = memory.within(|| pg_sys::pg_detoast_datum(query.0.cast_mut_ptr())).into();
             pg_sys::ScanKeyEntryInitialize(
                 &mut order,
                 pg_sys::SK_ORDER_BY as i32,
@@ -283,32 +304,7 @@ unsafe fn copy_datum(value: pg_sys::Datum, by_value: bool, length: i32) -> pg_sy
         fn datumCopy(value: pg_sys::Datum, by_value: bool, length: i32) -> pg_sys::Datum;
     }
     // SAFETY: the caller describes the value's type.
-    unsafe { pg_guard_ffi_boundary(|| datumCopy(value, by_value, length)) }
-}
-
-/// A memory context under the current one, for as long as this value lives.
-pub struct Memory(Scoped<pg_sys::MemoryContext>);
-
-impl Memory {
-    pub fn new() -> Self {
-        // SAFETY: the context is deleted once, here or with its parent.
-        unsafe {
-            let context = pg_sys::AllocSetContextCreateInternal(
-                pg_sys::CurrentMemoryContext,
-                c"DecayScan".as_ptr(),
-                0,
-                8 << 10,
-                8 << 20,
-            );
-            Self(Scoped::new(context, pg_sys::MemoryContextDelete))
-        }
-    }
-
-    /// Runs `work`, whose PostgreSQL allocations then live as long as this context.
-    pub fn within<T>(&self, work: impl FnOnce() -> T) -> T {
-        // SAFETY: the context is live.
-        unsafe { memory::within(self.0.raw, work) }
-    }
+    unsafe { protect(|| datumCopy(value, by_value, length)) }
 }
 
 /// Follows index entries to their rows.
@@ -331,47 +327,5 @@ impl Fetcher {
                 null_mut(),
             )
         }
-    }
-}
-
-/// What the latest scan under one Merge Append has left for the next.
-struct Legacy<T> {
-    from: Node,
-    value: Option<T>,
-}
-
-impl Node {
-    /// The scans that use one `parameter` must use one `T`.
-    fn legacy<T>(self, parameter: usize) -> &'static mut Legacy<T> {
-        // SAFETY: the planner reserved the parameter, which starts as zero, and the reference is
-        // used at once.
-        unsafe {
-            let executor = self.state().ps.state;
-            let pointer = &mut (*(*executor).es_param_exec_vals.add(parameter)).value;
-            if pointer.is_null() {
-                *pointer = memory::attach(
-                    (*executor).es_query_cxt,
-                    Legacy::<T> { from: self, value: None },
-                )
-                .into();
-            }
-            &mut *pointer.cast_mut_ptr()
-        }
-    }
-
-    pub fn bequeath<T: 'static>(self, parameter: usize, value: T) {
-        *self.legacy(parameter) = Legacy { from: self, value: Some(value) };
-    }
-
-    /// Takes what a sibling left, unless that sibling has been told to start again since.
-    pub fn inherit<T: 'static>(self, parameter: usize) -> Option<T> {
-        let legacy = self.legacy(parameter);
-        legacy.value.take().filter(|_| legacy.from.state().ps.chgParam.is_null())
-    }
-
-    /// Withdraws what this node left, as it starts again.
-    pub fn revoke<T: 'static>(self, parameter: usize) {
-        let legacy = self.legacy::<T>(parameter);
-        legacy.value.take_if(|_| legacy.from.0 == self.0);
     }
 }

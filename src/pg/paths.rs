@@ -41,6 +41,14 @@ impl PlanData {
         self.exprs[id.0]
     }
 
+    /// The same expressions, with each first of a pair replaced by the second wherever it occurs.
+    pub fn replacing(&self, pairs: &[(Expr, Expr)]) -> Self {
+        Self {
+            documents: Vec::new(),
+            exprs: self.exprs.iter().map(|expr| expr.replacing(pairs)).collect(),
+        }
+    }
+
     pub fn expr_count(&self) -> usize {
         self.exprs.len()
     }
@@ -119,6 +127,9 @@ pub struct Limit {
     pub offset: Option<Expr>,
     /// Whether rows that tie with the last one matter, for later sort keys or WITH TIES.
     pub ties: bool,
+    /// Whether each scan hears at once when it must start again. Through a node in between, it
+    /// would hear only when next asked for a row.
+    pub is_flat: bool,
     root: *mut pg_sys::PlannerInfo,
     scans: Vec<*mut pg_sys::CustomPath>,
 }
@@ -157,41 +168,40 @@ impl Limit {
     }
 }
 
-/// Gathers our scans under nodes that pass on every row.
+/// Gathers our scans under nodes that pass on every row. Returns how deeply appends are nested.
 ///
 /// # Safety
 /// `path` must be a path.
-unsafe fn find_scans(path: *mut pg_sys::Path, scans: &mut Vec<*mut pg_sys::CustomPath>) {
+unsafe fn find_scans(path: *mut pg_sys::Path, scans: &mut Vec<*mut pg_sys::CustomPath>) -> usize {
     // SAFETY: each struct fits its tag.
     unsafe {
-        match (*path).type_ {
+        let children = match (*path).type_ {
             NodeTag::T_ProjectionPath => {
-                find_scans((*path.cast::<pg_sys::ProjectionPath>()).subpath, scans)
+                return find_scans((*path.cast::<pg_sys::ProjectionPath>()).subpath, scans);
             }
             NodeTag::T_IncrementalSortPath => {
-                find_scans((*path.cast::<pg_sys::SortPath>()).subpath, scans)
+                return find_scans((*path.cast::<pg_sys::SortPath>()).subpath, scans);
             }
-            NodeTag::T_AppendPath => list::items((*path.cast::<pg_sys::AppendPath>()).subpaths)
-                .for_each(|child| find_scans(child, scans)),
-            NodeTag::T_MergeAppendPath => {
-                let (children, before) =
-                    (&mut (*path.cast::<pg_sys::MergeAppendPath>()).subpaths, scans.len());
-                list::items(*children).for_each(|child| find_scans(child, scans));
-                // Children start in order, and the last range of time holds the likely winners.
-                let mut sorted: Vec<*mut pg_sys::Path> = list::items(*children).collect();
-                if scans.len() > before {
-                    sorted.sort_by_key(|&child| std::cmp::Reverse((*(*child).parent).relid));
-                    *children = list::collect(sorted);
-                }
-            }
+            NodeTag::T_AppendPath => &mut (*path.cast::<pg_sys::AppendPath>()).subpaths,
+            NodeTag::T_MergeAppendPath => &mut (*path.cast::<pg_sys::MergeAppendPath>()).subpaths,
             NodeTag::T_CustomPath => {
                 let custom = path.cast::<pg_sys::CustomPath>();
-                if std::ffi::CStr::from_ptr((*(*custom).methods).CustomName) == NAME {
-                    scans.push(custom);
-                }
+                scans.extend(Some(custom).filter(|&custom| {
+                    std::ffi::CStr::from_ptr((*(*custom).methods).CustomName) == NAME
+                }));
+                return 0;
             }
-            _ => {}
+            _ => return 0,
+        };
+        let before = scans.len();
+        let depth = list::items(*children).map(|child| find_scans(child, scans)).max().unwrap_or(0);
+        // Children start in order, and the last range of time holds the likely winners.
+        if scans.len() > before && (*path).type_ == NodeTag::T_MergeAppendPath {
+            let mut sorted: Vec<*mut pg_sys::Path> = list::items(*children).collect();
+            sorted.sort_by_key(|&child| std::cmp::Reverse((*(*child).parent).relid));
+            *children = list::collect(sorted);
         }
+        depth + 1
     }
 }
 
@@ -266,11 +276,12 @@ unsafe extern "C-unwind" fn upper_hook(
         {
             return;
         }
-        let mut scans = Vec::new();
+        // A clause that reads no column puts a Result node above each scan.
+        let (mut scans, mut is_flat) = (Vec::new(), !(*root).hasPseudoConstantQuals);
         for path in list::items::<pg_sys::Path>((*output).pathlist)
             .filter(|&path| (*path).type_ == NodeTag::T_LimitPath)
         {
-            find_scans((*path.cast::<pg_sys::LimitPath>()).subpath, &mut scans);
+            is_flat &= find_scans((*path.cast::<pg_sys::LimitPath>()).subpath, &mut scans) <= 1;
         }
         scans.sort_unstable();
         scans.dedup();
@@ -281,6 +292,7 @@ unsafe extern "C-unwind" fn upper_hook(
                 count: Expr::new(query.limitCount),
                 offset: Expr::new(query.limitOffset),
                 ties,
+                is_flat,
                 root,
                 scans,
             });

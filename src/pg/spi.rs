@@ -5,9 +5,22 @@ use std::cell::RefCell;
 use foldhash::HashMap;
 use pgrx::pg_sys::{self, Oid};
 
+use super::error::protect;
 use super::memory::Scoped;
+use super::settings;
 use super::value::{Value, encode};
-use super::{list, settings};
+
+// Without pgrx's guard, since users' triggers run under these.
+unsafe extern "C-unwind" {
+    fn SPI_execute_plan(
+        plan: pg_sys::SPIPlanPtr,
+        values: *mut pg_sys::Datum,
+        nulls: *const u8,
+        read_only: bool,
+        limit: i64,
+    ) -> i32;
+    fn SPI_execute(sql: *const std::ffi::c_char, read_only: bool, limit: i64) -> i32;
+}
 
 thread_local! {
     /// PostgreSQL plans these again when their tables change.
@@ -49,25 +62,21 @@ impl Connection {
                 PLANS.with_borrow_mut(|plans| plans.insert(key, plan));
                 plan
             });
-            let is_planned = |source: *mut pg_sys::CachedPlanSource| {
-                (*source).is_valid && (*source).gplan.as_ref().is_some_and(|plan| plan.is_valid)
-            };
-            if !list::items(pg_sys::SPI_plan_get_plan_sources(plan)).all(is_planned) {
-                let settings = [
-                    c"enable_seqscan",
-                    c"enable_bitmapscan",
-                    c"enable_sort",
-                    c"enable_incremental_sort",
-                    c"jit",
-                ]
-                .map(|name| (name, "off"));
-                settings::with(&settings, || {
-                    pg_sys::ReleaseCachedPlan(
-                        pg_sys::SPI_plan_get_cached_plan(plan),
-                        pg_sys::CurrentResourceOwner,
-                    )
-                });
-            }
+            // This plans again only if the tables, the search path or the role have changed.
+            let settings = [
+                c"enable_seqscan",
+                c"enable_bitmapscan",
+                c"enable_sort",
+                c"enable_incremental_sort",
+                c"jit",
+            ]
+            .map(|name| (name, "off"));
+            settings::with(&settings, || {
+                pg_sys::ReleaseCachedPlan(
+                    pg_sys::SPI_plan_get_cached_plan(plan),
+                    pg_sys::CurrentResourceOwner,
+                )
+            });
             Statement { plan, parameters }
         }
     }
@@ -84,34 +93,19 @@ impl Connection {
         let (mut values, nulls): (Vec<pg_sys::Datum>, Vec<u8>) =
             arguments.into_iter().map(datum).unzip();
         assert_eq!(values.len(), statement.parameters);
-        // SAFETY: there is a value for each parameter. The result, which may be NULL, is freed once.
+        // SAFETY: there is a value for each parameter.
         unsafe {
-            assert!(
-                pg_sys::SPI_execute_plan(
-                    statement.plan,
-                    values.as_mut_ptr(),
-                    nulls.as_ptr().cast(),
-                    false,
-                    0
-                ) >= 0
-            );
-            Rows {
-                count: pg_sys::SPI_processed as usize,
-                table: Scoped::new(pg_sys::SPI_tuptable, pg_sys::SPI_freetuptable),
-            }
+            Rows::of(|| {
+                SPI_execute_plan(statement.plan, values.as_mut_ptr(), nulls.as_ptr(), false, 0)
+            })
         }
     }
 
     /// Runs `sql` once, with the plan that suits the table as it is.
     pub fn run_once(&self, sql: &str) -> Rows {
-        // SAFETY: as for `run`.
-        unsafe {
-            assert!(pg_sys::SPI_execute(encode(sql), false, 0) >= 0);
-            Rows {
-                count: pg_sys::SPI_processed as usize,
-                table: Scoped::new(pg_sys::SPI_tuptable, pg_sys::SPI_freetuptable),
-            }
-        }
+        let sql = encode(sql);
+        // SAFETY: the argument is a C string.
+        unsafe { Rows::of(|| SPI_execute(sql, false, 0)) }
     }
 }
 
@@ -123,6 +117,24 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// # Safety
+    /// `execute` must make one call that runs a statement, and hold nothing that needs dropping.
+    unsafe fn of(execute: impl FnOnce() -> i32) -> Self {
+        // SAFETY: promised by the caller. The result, which may be NULL, is freed once.
+        unsafe {
+            assert!(protect(execute) >= 0);
+            Self {
+                count: pg_sys::SPI_processed as usize,
+                table: Scoped::new(pg_sys::SPI_tuptable, pg_sys::SPI_freetuptable),
+            }
+        }
+    }
+
+    /// The first column of the first row.
+    pub fn first(&self) -> Option<Value<'_>> {
+        (self.count > 0).then(|| self.get(0, 0)).flatten()
+    }
+
     /// `column` counts from 0.
     pub fn get(&self, row: usize, column: usize) -> Option<Value<'_>> {
         assert!(row < self.count && !self.table.raw.is_null());
@@ -139,23 +151,4 @@ impl Rows {
             Value::new(datum, is_null)
         }
     }
-}
-
-/// Runs `work` with the rights of the owner of `table`.
-pub fn as_owner_of<T>(table: Oid, work: impl FnOnce() -> T) -> T {
-    let (mut user, mut context) = (pg_sys::InvalidOid, 0);
-    let table =
-        super::table::open(table, pg_sys::RELKIND_RELATION).expect("the extension's table exists");
-    // SAFETY: the user is restored here, or by the abort that follows an error.
-    let _restore = unsafe {
-        pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
-        pg_sys::SetUserIdAndSecContext(
-            (*(*table.raw).rd_rel).relowner,
-            context | pg_sys::SECURITY_LOCAL_USERID_CHANGE as i32,
-        );
-        Scoped::new((user, context), |(user, context)| {
-            pg_sys::SetUserIdAndSecContext(user, context)
-        })
-    };
-    work()
 }

@@ -52,6 +52,12 @@ impl Located {
                         .ctequery
                         .cast()
                 }
+                #[cfg(feature = "pg18")]
+                pg_sys::RTEKind::RTE_GROUP => {
+                    let expr = *Expr::list(table.groupexprs)
+                        .get((column.varattno as usize).checked_sub(1)?)?;
+                    return Some(Self { expr, ..self });
+                }
                 _ => return None,
             };
             let select =

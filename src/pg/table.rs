@@ -57,9 +57,7 @@ impl Table {
                     select,
                     pg_sys::AclMaskHow::ACLMASK_ALL,
                 ) == pg_sys::AclResult::ACLCHECK_OK;
-            granted
-                && pg_sys::check_enable_rls(oid, pg_sys::InvalidOid, true)
-                    != pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
+            granted && !super::session::has_row_security(oid)
         }
     }
 

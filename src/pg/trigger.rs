@@ -58,7 +58,9 @@ impl Call {
 pub struct Column {
     /// Quoted for SQL.
     pub name: String,
+    /// Under any domains.
     pub sql_type: Oid,
+    is_domain: bool,
     number: i32,
     collation: Oid,
     length: i16,
@@ -71,6 +73,18 @@ impl Column {
         // SAFETY: the row is of this column's table.
         let datum = unsafe { pg_sys::SPI_getbinval(row.0, row.1, self.number, &mut is_null) };
         Value::new(datum, is_null)
+    }
+
+    /// SQL for this column of `row`. Operators on enums do not take domains.
+    pub fn in_row(&self, row: &str) -> String {
+        let flags = (pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY) as u16;
+        // SAFETY: the result is a new C string.
+        let cast = self.is_domain.then(|| {
+            format!("::{}", unsafe {
+                decode_c(pg_sys::format_type_extended(self.sql_type, -1, flags))
+            })
+        });
+        format!("({row}.{}{})", self.name, cast.unwrap_or_default())
     }
 
     pub fn differs(&self, a: Row, b: Row) -> bool {
@@ -86,8 +100,8 @@ impl Column {
     }
 
     /// A hash that is the same for values that are equal under the collation of `like`.
-    /// It is `seed` for a type that has no hash function.
-    pub fn hash(&self, value: Value, like: &Self, seed: i64) -> i64 {
+    /// `None` for a type that has no hash function.
+    pub fn hash(&self, value: Value, like: &Self, seed: i64) -> Option<i64> {
         // SAFETY: the function is the one for this column's type, which the value has.
         unsafe {
             let function = &mut (*pg_sys::lookup_type_cache(
@@ -95,12 +109,10 @@ impl Column {
                 pg_sys::TYPECACHE_HASH_EXTENDED_PROC_FINFO as i32,
             ))
             .hash_extended_proc_finfo;
-            if function.fn_oid == pg_sys::InvalidOid {
-                seed
-            } else {
+            (function.fn_oid != pg_sys::InvalidOid).then(|| {
                 pg_sys::FunctionCall2Coll(function, like.collation, value.0, seed.into()).value()
                     as i64
-            }
+            })
         }
     }
 
@@ -113,12 +125,8 @@ impl Column {
                 (pg_sys::TYPECACHE_EQ_OPR | pg_sys::TYPECACHE_BTREE_OPFAMILY) as i32,
             );
             // Integers of two widths have an operator of their own, which needs no cast that could fail.
-            let mixed = pg_sys::get_opfamily_member(
-                (*own).btree_opf,
-                (*own).btree_opintype,
-                super::catalog::base_type(right_type),
-                3,
-            );
+            let mixed =
+                pg_sys::get_opfamily_member((*own).btree_opf, (*own).btree_opintype, right_type, 3);
             let operator = if mixed == pg_sys::InvalidOid { (*own).eq_opr } else { mixed };
             let sql = pg_sys::makeStringInfo();
             pg_sys::generate_operator_clause(
@@ -172,10 +180,12 @@ impl Definition {
                 let attribute = attributes.get(number as usize - 1)?;
                 let name = decode_c(pg_sys::quote_identifier(attribute.attname.data.as_ptr()))
                     .into_owned();
-                let (sql_type, collation) = (attribute.atttypid, attribute.attcollation);
+                let (sql_type, collation) =
+                    (super::catalog::base_type(attribute.atttypid), attribute.attcollation);
                 Some(Column {
                     name,
                     sql_type,
+                    is_domain: sql_type != attribute.atttypid,
                     number: number.into(),
                     collation,
                     length: attribute.attlen,

@@ -71,17 +71,15 @@ impl Tracked {
             })
         };
         // Values of `ts` are bound as values of `superseded_at`.
-        read()
-            .filter(|tracked| {
-                tracked.superseded_at.sql_type == crate::pg::catalog::base_type(tracked.ts.sql_type)
-            })
-            .ok_or_else(|| {
+        read().filter(|tracked| tracked.superseded_at.sql_type == tracked.ts.sql_type).ok_or_else(
+            || {
                 let message = format!(
                     "the supersession triggers of {} are incomplete",
                     crate::pg::catalog::qualified_name(table)
                 );
                 Error::new(Class::WrongState, message, "Call decay_track_supersession again.")
-            })
+            },
+        )
     }
 
     /// The order of a key's versions.
@@ -95,8 +93,8 @@ impl Tracked {
     fn right_time(&self) -> String {
         let (table, ts) = (&self.table, &self.ts.name);
         let by_key = (!self.key.is_empty()).then(|| {
-            let same_key = all(self.key.iter().map(|column| column.equals(&of("n", column), &of("r", column), column.sql_type)));
-            let [next, own] = ["n", "r"].map(|row| list(self.order().map(|column| of(row, column))));
+            let same_key = all(self.key.iter().map(|column| column.equals(&column.in_row("n"), &column.in_row("r"), column.sql_type)));
+            let [next, own] = ["n", "r"].map(|row| list(self.order().map(|column| column.in_row(row))));
             format!("(SELECT n.{ts} FROM {table} n WHERE {same_key} AND ({next}) OPERATOR(pg_catalog.>) ({own}) ORDER BY {next} LIMIT 1)")
         });
         let by_link = self.link.as_ref().map(|link| {
@@ -115,8 +113,8 @@ impl Tracked {
 
     /// For each row that `rest` picks: whether it is stale, its right time, its id and its primary key.
     fn select(&self, rest: &str) -> String {
-        let id = self.link.as_ref().map_or("NULL".to_owned(), |link| of("r", &link.id));
-        let primary_key = list(self.primary_key.iter().map(|column| of("r", column)));
+        let id = self.link.as_ref().map_or("NULL".to_owned(), |link| link.id.in_row("r"));
+        let primary_key = list(self.primary_key.iter().map(|column| column.in_row("r")));
         let names = list((0..=self.primary_key.len()).map(|at| format!("c{at}")));
         let rows = format!(
             "SELECT r.{}, {}, {id}, {primary_key} FROM {} r {rest}",
@@ -133,13 +131,28 @@ impl Tracked {
     /// The last two versions of a key up to a place in its order. Takes the key, then the place.
     pub fn versions_up_to(&self) -> Sql {
         let place = list((1..=self.order().count()).map(|at| format!("${}", self.key.len() + at)));
-        let own = list(self.order().map(|column| of("r", column)));
-        let newest_first = list(self.order().map(|column| format!("r.{} DESC", column.name)));
+        let own = list(self.order().map(|column| column.in_row("r")));
+        let newest_first = list(self.order().map(|column| format!("{} DESC", column.in_row("r"))));
         let rest = format!(
             "WHERE {} AND ({own}) OPERATOR(pg_catalog.<=) ({place}) ORDER BY {newest_first} LIMIT 2",
             matches(&self.key)
         );
         (self.select(&rest), types(self.key.iter().chain(self.order())))
+    }
+
+    /// The nearest times of a key's versions, at or before a time and at or after it. Takes the key, then the time.
+    pub fn gap(&self) -> Sql {
+        let (table, ts, same_key, time) =
+            (&self.table, self.ts.in_row("r"), matches(&self.key), self.key.len() + 1);
+        let nearest = |operator: &str, order: &str| {
+            format!(
+                "(SELECT {ts} FROM {table} r WHERE {same_key} AND {ts} OPERATOR(pg_catalog.{operator}) ${time} ORDER BY 1 {order} LIMIT 1)"
+            )
+        };
+        (
+            format!("SELECT {}, {}", nearest("<=", "DESC"), nearest(">=", "ASC")),
+            types(self.key.iter().chain([&self.ts])),
+        )
     }
 
     /// One row. Takes its primary key.
@@ -170,7 +183,7 @@ impl Tracked {
 
     /// Any row that names an id. Takes the id.
     pub fn any_source(&self, link: &Link) -> Sql {
-        let names = link.column.equals(&of("n", &link.column), "$1", link.id.sql_type);
+        let names = link.column.equals(&link.column.in_row("n"), "$1", link.id.sql_type);
         (format!("SELECT FROM {} n WHERE {names} LIMIT 1", self.table), types([&link.id]))
     }
 
@@ -186,13 +199,33 @@ impl Tracked {
     /// Sets the time of every stale row.
     pub fn fill(&self) -> String {
         let names = (1..).zip(&self.primary_key).map(|(at, column)| {
-            column.equals(&of("r", column), &format!("s.c{at}"), column.sql_type)
+            column.equals(&column.in_row("r"), &format!("s.c{at}"), column.sql_type)
         });
         let (table, column, all_rows) =
             (&self.table, &self.superseded_at.name, self.select("OFFSET 0"));
         format!(
             "UPDATE {table} r SET {column} = s.due FROM ({all_rows}) s (is_stale) WHERE s.is_stale AND {}",
             all(names)
+        )
+    }
+
+    /// A row for each that has an id. Takes the id.
+    pub fn namesakes(&self, link: &Link) -> Sql {
+        (
+            format!(
+                "SELECT FROM {} r WHERE {} LIMIT 2",
+                self.table,
+                matches(std::slice::from_ref(&link.id))
+            ),
+            types([&link.id]),
+        )
+    }
+
+    /// One id that several rows have.
+    pub fn repeated_id(&self, link: &Link) -> String {
+        format!(
+            "SELECT r.{} FROM {} r GROUP BY 1 HAVING pg_catalog.count(*) OPERATOR(pg_catalog.>) 1 LIMIT 1",
+            link.id.name, self.table
         )
     }
 
@@ -210,7 +243,7 @@ impl Tracked {
         format!(
             "WITH RECURSIVE ending AS (
                  SELECT n.{id} FROM {table} n WHERE NOT EXISTS (SELECT FROM {table} r WHERE {names})
-                 UNION ALL SELECT n.{id} FROM ending r, LATERAL (SELECT n.{id} FROM {table} n WHERE {names} OFFSET 0) n)
+                 UNION SELECT n.{id} FROM ending r, LATERAL (SELECT n.{id} FROM {table} n WHERE {names} OFFSET 0) n)
              SELECT r.{id} FROM {table} r EXCEPT TABLE ending LIMIT 1",
             names = link.names("n", "r")
         )
@@ -220,16 +253,12 @@ impl Tracked {
 impl Link {
     /// The row `source` names the row `target`.
     fn names(&self, source: &str, target: &str) -> String {
-        self.column.equals(&of(source, &self.column), &of(target, &self.id), self.id.sql_type)
+        self.column.equals(&self.column.in_row(source), &self.id.in_row(target), self.id.sql_type)
     }
 
     fn is_target(&self, row: &str) -> String {
-        self.id.equals(&of(row, &self.id), "$1", self.column.sql_type)
+        self.id.equals(&self.id.in_row(row), "$1", self.column.sql_type)
     }
-}
-
-fn of(row: &str, column: &Column) -> String {
-    format!("{row}.{}", column.name)
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {
@@ -244,7 +273,7 @@ fn all(conditions: impl Iterator<Item = String>) -> String {
 fn matches(columns: &[Column]) -> String {
     all((1..)
         .zip(columns)
-        .map(|(at, column)| column.equals(&of("r", column), &format!("${at}"), column.sql_type)))
+        .map(|(at, column)| column.equals(&column.in_row("r"), &format!("${at}"), column.sql_type)))
 }
 
 fn types<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Vec<Oid> {

@@ -12,7 +12,7 @@ pub const COLUMNS: [&str; 5] =
 
 pub fn run(server: &mut Server) -> Result<()> {
     heading("Hard cases, from busy", &COLUMNS);
-    let busy = server.workload("busy")?.first(30);
+    let busy = server.workload("busy")?.first(20);
     server.index(&busy, "sketch", SKETCH)?;
     server.run(
         "SELECT decay_apply(jsonb_build_object('types', jsonb_object_agg('type ' || t, jsonb_build_object('half_life_hours', 6 + 2 * t))), 'many')

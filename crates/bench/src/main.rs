@@ -1,6 +1,7 @@
 //! Times pg_decay beside its alternatives, and prints the figures as Markdown.
 
 mod approximate;
+mod breadth;
 mod corpus;
 mod exact;
 mod hard;
@@ -59,12 +60,17 @@ enum Suite {
     Tuning,
     /// What supersession costs, and what it gains
     Supersession,
+    /// Other sizes, shapes and functions
+    Breadth,
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
     let server = &mut Server::new(options.connect, options.data, options.queries.into())?;
     let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
+    if let Some(directory) = &options.plots {
+        plot::curves(&directory.join("curves.svg"))?;
+    }
     for suite in suites {
         match suite {
             Suite::Scoring => scoring::run(server)?,
@@ -74,6 +80,7 @@ fn main() -> Result<()> {
             Suite::Partitions => approximate::partitions(server)?,
             Suite::Tuning => tuning::run(server)?,
             Suite::Supersession => supersession::run(server)?,
+            Suite::Breadth => breadth::run(server)?,
             Suite::Hard => hard::run(server)?,
             Suite::Build => exact::build(server)?,
         }

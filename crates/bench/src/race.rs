@@ -35,7 +35,7 @@ pub struct Outcome {
 }
 
 /// One search, which each contender writes its own way.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Search<'a> {
     pub table: &'a str,
     pub filter: &'a str,
@@ -44,11 +44,20 @@ pub struct Search<'a> {
     pub profile: &'a str,
     /// Sort keys after the score.
     pub then: &'a str,
+    pub prepared: bool,
 }
 
 impl<'a> Search<'a> {
     pub fn of(workload: &'a Workload, alpha: f64) -> Self {
-        Self { table: &workload.table, filter: "true", alpha, k: 10, profile: "bench", then: "" }
+        Self {
+            table: &workload.table,
+            filter: "true",
+            alpha,
+            k: 10,
+            profile: "bench",
+            then: "",
+            prepared: false,
+        }
     }
 
     fn score(&self) -> String {
@@ -63,7 +72,7 @@ impl<'a> Search<'a> {
             name: name.to_owned(),
             settings: settings.to_owned(),
             sql,
-            prepared: false,
+            prepared: self.prepared,
             sampled: false,
         }
     }

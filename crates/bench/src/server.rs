@@ -30,7 +30,7 @@ pub struct Server {
     /// How many different queries each contender answers.
     pub query_count: usize,
     config: Config,
-    pub cluster: Option<Cluster>,
+    _cluster: Option<Cluster>,
 }
 
 /// A loaded table, and the queries that go with it.
@@ -58,7 +58,8 @@ impl Server {
                 (cluster.config("postgres"), Some(cluster))
             }
         };
-        let mut server = Self { client: session(&config)?, data, query_count, config, cluster };
+        let mut server =
+            Self { client: session(&config)?, data, query_count, config, _cluster: cluster };
         server.run(HALF_LIVES)?;
         Ok(server)
     }

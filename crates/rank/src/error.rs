@@ -13,6 +13,7 @@ pub enum Class {
     WrongType,
     MissingReference,
     NotPermitted,
+    Retry,
     WrongState,
     LimitExceeded,
 }

@@ -83,7 +83,8 @@ fn main() -> Result<()> {
             )
         }
         Task::Package { servers } => servers.pg_configs(&tools)?.iter().try_for_each(|pg_config| {
-            step(&format!("The packages are in {}", package::build(&tools, pg_config)?.display()));
+            let packages = package::build(&tools, pg_config)?;
+            println!("{}\n{}", packages.tarball.display(), packages.deb.display());
             Ok(())
         }),
         Task::Bench { options } => {
@@ -140,8 +141,19 @@ fn test(tools: &Toolchain, pg_configs: &[PathBuf], filter: Option<String>) -> Re
         cmd!(sh, "cargo test --release --package rank").run()?;
     }
     for (position, pg_config) in pg_configs.iter().enumerate() {
-        tools.install(pg_config)?;
-        sh.set_var("PG_DECAY_PACKAGES", package::build(tools, pg_config)?);
+        step(&format!("Packaging for {}, and installing the tarball", pg_config.display()));
+        let package::Packages { tarball, deb } = package::build(tools, pg_config)?;
+        // Files from an earlier install must not stand in for ones that the package lacks.
+        let [libraries, share] =
+            ["--pkglibdir", "--sharedir"].map(|option| cmd!(sh, "{pg_config} {option}").read());
+        let (libraries, share) = (libraries?, share?);
+        cmd!(
+            sh,
+            "find {libraries} {share}/extension -maxdepth 1 -type f -name 'pg_decay[.-]*' -delete"
+        )
+        .run()?;
+        cmd!(sh, "tar -xzf {tarball} -C /").run()?;
+        sh.set_var("PG_DECAY_DEB", deb);
         if let Some(previous) = pg_configs[..position].last().and_then(|previous| previous.parent())
         {
             sh.set_var("PG_DECAY_PREVIOUS_BIN", previous);

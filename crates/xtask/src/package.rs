@@ -10,8 +10,12 @@ use crate::toolchain::Toolchain;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Returns the directory that holds the two files.
-pub fn build(tools: &Toolchain, pg_config: &Path) -> Result<PathBuf> {
+pub struct Packages {
+    pub tarball: PathBuf,
+    pub deb: PathBuf,
+}
+
+pub fn build(tools: &Toolchain, pg_config: &Path) -> Result<Packages> {
     let (sh, features, major) = (&tools.shell, tools.select(pg_config)?, tools.major(pg_config)?);
     let output = sh.current_dir().join(format!("target/packages/pg{major}"));
     let (files, control) = (output.join("files"), output.join("control"));
@@ -24,14 +28,10 @@ pub fn build(tools: &Toolchain, pg_config: &Path) -> Result<PathBuf> {
     )?;
 
     let machine = std::env::consts::ARCH;
+    let tarball = output
+        .join(format!("pg_decay-{VERSION}-pg{major}-{}-{machine}.tar.gz", std::env::consts::OS));
     // Unpacking a directory would reset its owner and mode, so the tarball has only files.
-    sh.write_file(
-        output.join(format!(
-            "pg_decay-{VERSION}-pg{major}-{}-{machine}.tar.gz",
-            std::env::consts::OS
-        )),
-        archive(&files, false)?,
-    )?;
+    sh.write_file(&tarball, archive(&files, false)?)?;
 
     let architecture = match machine {
         "x86_64" => "amd64",
@@ -56,9 +56,10 @@ pub fn build(tools: &Toolchain, pg_config: &Path) -> Result<PathBuf> {
         header.set_mode(0o100644);
         deb.append(&header, bytes.as_slice())?;
     }
-    sh.write_file(output.join(format!("{name}_{VERSION}_{architecture}.deb")), deb.into_inner()?)?;
+    let path = output.join(format!("{name}_{VERSION}_{architecture}.deb"));
+    sh.write_file(&path, deb.into_inner()?)?;
     [files, control].iter().try_for_each(|directory| sh.remove_path(directory))?;
-    Ok(output)
+    Ok(Packages { tarball, deb: path })
 }
 
 fn archive(root: &Path, with_directories: bool) -> Result<Vec<u8>> {

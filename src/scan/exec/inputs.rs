@@ -10,7 +10,8 @@ use super::range::{Range, Window};
 use super::sieve::{Sieve, Types};
 use crate::arguments::checked_now;
 use crate::pg::btree::BTree;
-use crate::pg::node::{Memory, Node, Program};
+use crate::pg::memory::Memory;
+use crate::pg::node::{Node, Program};
 use crate::pg::paths::{ExprId, PlanData};
 use crate::pg::session;
 use crate::pg::value::Value;
@@ -26,15 +27,38 @@ pub struct Programs {
     pub node: Node,
     pub data: PlanData,
     compiled: Vec<OnceCell<Program>>,
+    /// Holds the expressions, unless they are the plan's own.
+    memory: Option<Memory>,
 }
 
 impl Programs {
     pub fn new(node: Node, data: PlanData) -> Self {
-        Self { node, compiled: vec![OnceCell::new(); data.expr_count()], data }
+        Self { node, compiled: vec![OnceCell::new(); data.expr_count()], data, memory: None }
+    }
+
+    /// These programs with the inputs of the score as they are now. A cursor's rounds run in
+    /// different statements, and `statement_timestamp()` must not move between them.
+    pub fn frozen(&self, spec: &Spec) -> Self {
+        let memory = Memory::new();
+        let fixed_type =
+            if let NoteType::Fixed(note_type) = spec.note_type { Some(note_type) } else { None };
+        let inputs = [spec.query, spec.now, spec.policy]
+            .into_iter()
+            .chain(spec.alpha)
+            .chain(fixed_type)
+            .chain(spec.formula.steps.iter().filter_map(|step| step.1));
+        let freeze = |id: ExprId| {
+            let (expr, value) = (self.data.expr(id), self.node.eval_in(&memory, self.get(id)));
+            (expr, memory.within(|| expr.as_constant(value)))
+        };
+        let pairs: Vec<_> = inputs.map(freeze).collect();
+        let data = memory.within(|| self.data.replacing(&pairs));
+        Self { memory: Some(memory), ..Self::new(self.node, data) }
     }
 
     pub fn get(&self, id: ExprId) -> Program {
-        *self.compiled[id.position()].get_or_init(|| self.node.compile(self.data.expr(id)))
+        *self.compiled[id.position()]
+            .get_or_init(|| self.node.compile(self.data.expr(id), self.memory.as_ref()))
     }
 
     /// The value lives until the next row is read.
@@ -88,7 +112,9 @@ impl Inputs {
         let mut scorer = Scorer::new(policy, spec.type_column);
         let types = match spec.note_type {
             NoteType::Column { position, uniform } => Types::Column { position, uniform },
-            NoteType::Fixed(note_type) => Types::Fixed(scorer.fade(programs.eval(note_type))),
+            NoteType::Fixed(note_type) => {
+                Types::Fixed(memory.within(|| scorer.fade(programs.eval(note_type))))
+            }
             NoteType::Unknown => Types::Unknown,
         };
 
@@ -99,10 +125,13 @@ impl Inputs {
         let probe = probe.and_then(|((query, metric), line)| {
             Some((Probe::new(&memory.within(|| spec.vector_type.read(query)), metric)?, line))
         });
-        let floors = spec.narrowing.closeness_floors.iter().filter_map(|floor| {
-            let line = programs.line(&floor.formula)?.mapped(floor.sign, 0.0).rising()?;
-            Some(line.least_closeness(number(floor.value)? * floor.sign))
-        });
+        let floors =
+            spec.narrowing.closeness_floors.iter().filter_map(|floor| {
+                let line = programs.line(&floor.formula)?.mapped(floor.sign, 0.0).rising()?;
+                Some(line.least_closeness(
+                    number(floor.value).filter(|value| !value.is_nan())? * floor.sign,
+                ))
+            });
 
         let now = checked_now(programs.eval(spec.now), "now")?;
         let mut range = Range::new(tree, spec, now, uncertainty(spec.zone));

@@ -47,6 +47,8 @@ pub struct Scan {
     spec: Spec,
     limit: Option<HardLimit>,
     programs: Programs,
+    /// Stands in for `programs` during a run that may have several rounds.
+    frozen: Option<Programs>,
     /// Made for the first row, so that a partition that is never run costs nothing.
     tools: Option<(BTree, Layout)>,
     /// The round whose rows are being handed out.
@@ -65,6 +67,7 @@ impl Provider for Scan {
             spec,
             limit,
             programs: Programs::new(node, data),
+            frozen: None,
             tools: None,
             round: None,
             swept: false,
@@ -75,7 +78,10 @@ impl Provider for Scan {
     fn next(&mut self) -> Next {
         loop {
             let goal = match self.round.as_mut().zip(self.tools.as_ref()) {
-                None => self.first_goal(),
+                None => {
+                    self.frozen = self.limit.is_none().then(|| self.programs.frozen(&self.spec));
+                    self.first_goal()
+                }
                 Some((round, (_, layout))) => {
                     match (round.emit(layout), round.cutoff().zip(round.goal.top.as_ref())) {
                         (Next::End, Some((ceiling, top)))
@@ -156,7 +162,8 @@ impl Scan {
     }
 
     fn run(&mut self, goal: Goal) -> Round {
-        let (spec, programs, node) = (&self.spec, &self.programs, self.programs.node);
+        let (spec, programs, node) =
+            (&self.spec, self.frozen.as_ref().unwrap_or(&self.programs), self.programs.node);
         let shared = self.shared();
         let winners = self.limit.as_ref().zip(goal.top.as_ref()).filter(|_| self.is_approximate());
         let winners = winners
@@ -164,7 +171,7 @@ impl Scan {
         let (tree, layout) = self.tools.get_or_insert_with(|| {
             (
                 BTree::open(node, spec.index.into(), spec.time_column),
-                Layout::new(node, programs.data.expr(spec.score)),
+                Layout::new(node, self.programs.data.expr(spec.score)),
             )
         });
         let score = programs.get(spec.score);

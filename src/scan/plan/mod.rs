@@ -67,7 +67,7 @@ pub fn bind_limit(limit: &Limit) {
     else {
         return;
     };
-    let shared = (limit.table_count() > 1).then(|| limit.new_parameter());
+    let shared = (limit.is_flat && limit.table_count() > 1).then(|| limit.new_parameter());
     limit.amend_scans(|data| {
         let (count, offset) = (data.keep(count), limit.offset.map(|offset| data.keep(offset)));
         data.attach(&HardLimit {

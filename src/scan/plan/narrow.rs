@@ -50,7 +50,7 @@ impl Narrower<'_> {
             }
             _ => return None,
         };
-        // Only a key runs a function on index entries, where it could leak what row security hides.
+        // A key runs a function on index entries, where it could leak what row security hides.
         if let Some(column) =
             self.leading.iter().position(|column| column.unlabeled() == row.unlabeled())
         {
@@ -63,8 +63,12 @@ impl Narrower<'_> {
         }
         match recognize::time_zone(row, self.time) {
             Some(zone) => self.add_time_limits(&test, row, zone, value, row_is_left),
-            // A floor saves fetches, and leaves the range as it is.
-            None => self.add_floor(&test, row, value, row_is_left).and(None),
+            // A floor saves fetches, and leaves the range as it is. Ahead of row security, the
+            // count of fetches would tell whether a hidden row reaches it.
+            None if clause.may_run_first => {
+                self.add_floor(&test, row, value, row_is_left).and(None)
+            }
+            None => None,
         }
     }
 

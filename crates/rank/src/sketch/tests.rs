@@ -123,3 +123,28 @@ fn damaged_sketches_never_panic() {
         assert!(bound.is_none() || sketch[0] == intact[0] && sketch[2..4] == intact[2..4]);
     }
 }
+
+/// Indexes hold these bytes. If this test fails, the change needs a new format version.
+#[test]
+fn format_one_is_frozen() {
+    let vector = |dimensions: usize| {
+        (0..dimensions)
+            .map(|at| ((at * at * 7919 + 13) % 1009) as f32 / 64.0 - 8.0)
+            .collect::<Vec<f32>>()
+    };
+    let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    assert_eq!(hex(encode(&vector(5), Bits::Four)), "0104050075be20416ea72e3d44445b3d8bc5ef");
+    assert_eq!(
+        hex(encode(&vector(5), Bits::Eight)),
+        "0108050075be2041c5ab283b705e543bbb52ff8ac2ea"
+    );
+    assert_eq!(hex(encode(&[0.0; 3], Bits::Four)), "01000300000000000000000000000000");
+    let sketches =
+        [1, 2, 7, 64, 100, 384, 1023, 1536, 3072, 16_000].into_iter().flat_map(|dimensions| {
+            [Bits::Four, Bits::Eight].map(|bits| encode(&vector(dimensions), bits))
+        });
+    let fnv1a = sketches.flatten().fold(0xCBF2_9CE4_8422_2325u64, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)
+    });
+    assert_eq!(format!("{fnv1a:016x}"), "59d45a70b8734088");
+}

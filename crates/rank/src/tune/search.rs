@@ -2,7 +2,7 @@
 //!
 //! A grid over alpha, blend, curve and one shared half-life comes first. Then two steps take turns
 //! until neither gains: each type with clear evidence gets a half-life of its own, and a small grid
-//! moves alpha, blend, curve and all half-lives together.
+//! moves alpha, curve and all half-lives together.
 
 use super::options::{Options, Setting};
 use super::statistics::Difference;
@@ -15,11 +15,15 @@ use crate::score::{Blend, Mix};
 pub const FOLDS: usize = 5;
 const ALPHAS: [f64; 14] =
     [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.96, 0.98];
-const MAX_TURNS: usize = 4;
-/// What another curve must gain over `exp` for each query.
+/// A lower alpha with longer half-lives can rank much alike, so the scales reach far.
+const SCALES: [f64; 9] = [0.0625, 0.25, 0.5, 0.7, 1.0, 1.4, 2.0, 4.0, 16.0];
+const MAX_TURNS: usize = 6;
+/// What must be gained for each query by a turn, by another curve than `exp`, and by each 0.1
+/// that alpha moves from its start.
 const LEAST_GAIN: f64 = 0.001;
-/// A type needs a relevant row in this many queries to be tried on its own.
+/// A type is tried on its own if it has rows in this many queries, and is among so many commonest.
 const LEAST_EVIDENCE: usize = 8;
+const MAX_TRIED_TYPES: usize = 100;
 
 /// A note type that the rows have. Position 0 is for rows with none.
 pub struct NoteType {
@@ -112,23 +116,42 @@ impl<'a> Search<'a> {
             .flat_map(|curve| shared.iter().map(move |hours| fading(curve, hours)))
             .collect();
         let totals = self.totals(&grid, None);
-        (0..=FOLDS).map(|fold| self.refine(self.best(&grid, &totals, fold), fold)).collect()
+        // No small step leads from one blend's best settings to the other's, so each gets a start.
+        let blends: Vec<Blend> =
+            self.mixes.chunk_by(|a, b| a.blend == b.blend).map(|run| run[0].blend).collect();
+        let fit = |fold: usize| {
+            let fits = blends
+                .iter()
+                .map(|&blend| self.refine(self.best(&grid, &totals, blend, fold), fold));
+            fits.reduce(|first, second| if second.1 > first.1 { second } else { first })
+                .expect("there is a blend")
+                .0
+        };
+        (0..=FOLDS).map(fit).collect()
     }
 
-    fn refine(&mut self, mut settings: Settings, fold: usize) -> Settings {
-        let step = std::f64::consts::SQRT_2;
+    fn refine(
+        &mut self,
+        (mut settings, mut total): (Settings, f64),
+        fold: usize,
+    ) -> (Settings, f64) {
         for _ in 0..MAX_TURNS {
-            if !self.fit_types(&mut settings, fold) {
+            self.fit_types(&mut settings, fold);
+            if settings.fading.own_hours.iter().all(Option::is_none) {
                 break;
             }
             let variants = self.curves.iter().flat_map(|&curve| {
-                [1.0, step, 1.0 / step].map(|factor| self.scaled(&settings.fading, curve, factor))
+                SCALES.map(|factor| self.scaled(&settings.fading, curve, factor))
             });
             let variants: Vec<Fading> = variants.collect();
             let totals = self.totals(&variants, Some(fold));
-            settings = self.best(&variants, &totals, fold);
+            let before = total;
+            (settings, total) = self.best(&variants, &totals, settings.mix.blend, fold);
+            if total < before + LEAST_GAIN * self.queries.len() as f64 {
+                break;
+            }
         }
-        settings
+        (settings, total)
     }
 
     fn scaled(&self, fading: &Fading, curve: Option<Curve>, factor: f64) -> Fading {
@@ -191,46 +214,68 @@ impl<'a> Search<'a> {
         totals
     }
 
-    /// The best settings outside `fold`.
-    fn best(&self, fadings: &[Fading], totals: &[[f64; FOLDS]], fold: usize) -> Settings {
+    /// The best settings with one blend outside `fold`, and their total.
+    fn best(
+        &self,
+        fadings: &[Fading],
+        totals: &[[f64; FOLDS]],
+        blend: Blend,
+        fold: usize,
+    ) -> (Settings, f64) {
         let handicap = LEAST_GAIN * self.queries.len() as f64;
         let values = totals.iter().enumerate().map(|(at, total)| {
+            if self.mixes[at % self.mixes.len()].blend != blend {
+                return f64::NEG_INFINITY;
+            }
             let unusual =
                 fadings[at / self.mixes.len()].curve.is_some_and(|curve| curve != Curve::Exp);
+            let departure = f64::from(unusual)
+                + 10.0 * (self.mixes[at % self.mixes.len()].alpha - self.start.mix.alpha).abs();
             (0..FOLDS).filter(|&other| other != fold).map(|other| total[other]).sum::<f64>()
-                - if unusual { handicap } else { 0.0 }
+                - handicap * departure
         });
         let values: Vec<f64> = values.collect();
-        let at = middle_of_best(&values);
-        Settings {
-            mix: self.mixes[at % self.mixes.len()],
-            fading: fadings[at / self.mixes.len()].clone(),
-        }
+        // Of equals, the middle one is the furthest from where the metric drops.
+        let best = highest(&values);
+        let at = best[best.len() / 2];
+        (
+            Settings {
+                mix: self.mixes[at % self.mixes.len()],
+                fading: fadings[at / self.mixes.len()].clone(),
+            },
+            values[at],
+        )
     }
 
-    /// Tries other half-lives for each type in turn. True if one changed.
-    fn fit_types(&mut self, settings: &mut Settings, fold: usize) -> bool {
-        let has_evidence = |position: &usize| {
-            let relevant = self
-                .training(Some(fold))
-                .filter(|(_, query)| query.rows_of(*position).iter().any(|row| row.gain > 0.0));
-            !self.options.holds(Setting::Types) && relevant.count() >= LEAST_EVIDENCE
-        };
-        let positions: Vec<usize> = (1..self.types.len()).filter(has_evidence).collect();
+    /// Tries other half-lives for each type in turn.
+    fn fit_types(&mut self, settings: &mut Settings, fold: usize) {
+        // A type that is never relevant counts too: it gains by fading out of the way.
+        let mut evidence = vec![0; self.types.len()];
+        for (position, rows) in self.training(Some(fold)).flat_map(|(_, query)| &query.types) {
+            evidence[*position] +=
+                usize::from(!rows.is_empty() && !self.options.holds(Setting::Types));
+        }
+        let mut positions: Vec<usize> = (1..self.types.len())
+            .filter(|&position| evidence[position] >= LEAST_EVIDENCE)
+            .collect();
+        positions.sort_by_key(|&position| std::cmp::Reverse(evidence[position]));
+        positions.truncate(MAX_TRIED_TYPES);
         // The more types are tried, the clearer a gain must be to be more than luck.
         let clear = (2.0 * (positions.len() as f64 + 2.0).ln()).sqrt() + 0.5;
-        let mut changed = false;
         for position in positions {
             let (choices, gains) = self.try_half_lives(settings, position, fold);
-            let at = middle_of_best(&gains.iter().map(Difference::mean).collect::<Vec<_>>());
+            // Of equals, the one nearest to the shared half-life claims the least.
+            let best = highest(&gains.iter().map(Difference::mean).collect::<Vec<_>>());
+            let at = best
+                .iter()
+                .copied()
+                .find(|&at| choices[at] >= settings.fading.shared_hours)
+                .unwrap_or(best[best.len() - 1]);
             let own = &mut settings.fading.own_hours[position];
-            let needed = if own.is_some() { 0.0 } else { clear * gains[at].standard_error() };
-            if gains[at].mean() > needed.max(1e-12) {
+            if own.is_some() || gains[at].mean() > (clear * gains[at].standard_error()).max(1e-12) {
                 *own = Some(choices[at]);
-                changed = true;
             }
         }
-        changed
     }
 
     /// Half-lives for one type, and what each would gain.
@@ -282,11 +327,10 @@ impl<'a> Search<'a> {
     }
 }
 
-/// Of the positions that share the highest value, the middle one: the furthest from where it drops.
-fn middle_of_best(values: &[f64]) -> usize {
+/// The positions that share the highest value.
+fn highest(values: &[f64]) -> Vec<usize> {
     let highest = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    let best: Vec<usize> = (0..values.len()).filter(|&at| values[at] >= highest - 1e-9).collect();
-    best[best.len() / 2]
+    (0..values.len()).filter(|&at| values[at] >= highest - 1e-9).collect()
 }
 
 /// Doublings of a day that span the ages of the rows, and infinity.
