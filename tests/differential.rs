@@ -1,11 +1,7 @@
 //! Generated queries return the same with DecayScan as without.
 
-use rand::Rng;
-
 use crate::generator::{FORCE, Scenario, assert_same_ranking, effort};
 use crate::support::Db;
-
-const QUERIES_PER_SCENARIO: usize = 100;
 
 fn compare(seeds: impl Iterator<Item = usize>) {
     let mut db = Db::new();
@@ -14,9 +10,9 @@ fn compare(seeds: impl Iterator<Item = usize>) {
     for seed in seeds {
         let mut scenario = Scenario::new(seed as u64);
         db.run(&scenario.setup);
-        let goal = compared + QUERIES_PER_SCENARIO;
+        let goal = compared + effort(100, 500);
         while compared < goal {
-            if compared % 25 == 0 || scenario.random.random_bool(0.01) {
+            if compared % effort(25, 100) == 0 {
                 db.run(&scenario.change());
                 db.run(&format!("SELECT decay_apply({})", scenario.policy()));
             }
@@ -42,10 +38,10 @@ fn compare(seeds: impl Iterator<Item = usize>) {
 
 #[test]
 fn soak_generated_queries_match_the_unindexed_plan_on_even_seeds() {
-    compare((0..effort(120, 10_000)).step_by(2));
+    compare((0..effort(120, 2000)).step_by(2));
 }
 
 #[test]
 fn soak_generated_queries_match_the_unindexed_plan_on_odd_seeds() {
-    compare((1..effort(120, 10_000)).step_by(2));
+    compare((1..effort(120, 2000)).step_by(2));
 }

@@ -98,6 +98,20 @@ impl Relation {
         keys
     }
 
+    /// Whether the leading sort key is a function call. Most are not, and this looks nothing up.
+    pub fn is_ordered_by_a_call(self) -> bool {
+        // SAFETY: each list holds the nodes that its name says.
+        unsafe {
+            let members =
+                list::items::<pg_sys::PathKey>((*self.root).query_pathkeys).take(1).flat_map(
+                    |key| list::items::<pg_sys::EquivalenceMember>((*(*key).pk_eclass).ec_members),
+                );
+            members
+                .into_iter()
+                .any(|member| (*(*member).em_expr).type_ == pg_sys::NodeTag::T_FuncExpr)
+        }
+    }
+
     pub fn clauses(self) -> Vec<Clause> {
         // SAFETY: the list holds this table's restrictions.
         unsafe {

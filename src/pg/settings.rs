@@ -27,6 +27,11 @@ pub fn approximate() -> bool {
     APPROXIMATE.get()
 }
 
+pub fn table_scans_allowed() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::enable_seqscan }
+}
+
 pub fn work_mem_bytes() -> usize {
     // SAFETY: reads a setting.
     unsafe { pg_sys::work_mem as usize * 1024 }

@@ -13,8 +13,6 @@ fn with_both_indexes(server: &mut Server, name: &str) -> Result<Workload> {
     let workload = server.workload(name)?;
     server.index(&workload, "sketch", SKETCH)?;
     server.index(&workload, "hnsw", HNSW)?;
-    // Deep searches touch most of the graph, so that the backend has it mapped before timing starts.
-    race(server, &workload.first(30), &[Search::of(&workload, 1.0).reranked(1000)])?;
     Ok(workload)
 }
 

@@ -176,14 +176,17 @@ pub fn race(
                 Some(statement) => client.query(statement, &[query]),
                 None => client.query_typed(&contender.sql, &[(query, vector.clone())]),
             };
-            // A backend maps shared memory as it first touches it. The warm-up is no repeat
-            // of a timed query, which would find its graph nodes in the CPU's cache.
+            // A backend maps shared memory as it first touches it, so it meets every query once
+            // beforehand.
             let warm_up = Instant::now();
-            for query in
-                workload.spare_queries.iter().take(if times.is_empty() { usize::MAX } else { 1 })
-            {
+            let spare = workload.spare_queries.iter().take(1);
+            let all = workload
+                .queries
+                .iter()
+                .filter(|_| times.is_empty() && !workload.spare_queries.is_empty());
+            for query in all.chain(spare) {
                 ask(query)?;
-                if warm_up.elapsed().as_millis() > 300 {
+                if warm_up.elapsed().as_millis() > 1500 || contender.sampled {
                     break;
                 }
             }

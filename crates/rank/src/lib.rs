@@ -16,3 +16,9 @@ pub mod top;
 pub mod tune;
 
 pub use error::{Error, Result};
+
+/// How many damaged inputs a test tries. `cargo xtask soak` sets the variable.
+#[cfg(test)]
+fn test_repetitions() -> usize {
+    if std::env::var_os("PG_DECAY_SOAK").is_some() { 2_000_000 } else { 20_000 }
+}

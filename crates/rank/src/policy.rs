@@ -130,3 +130,47 @@ pub fn fade_json(fade: Fade) -> Map<String, Value> {
     ];
     settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn damaged_policy_is_refused_or_reads_back_and_gives_a_number() {
+        let random = &mut SmallRng::seed_from_u64(1);
+        let intact = json!({"alpha": 0.5, "blend": "sum", "default_half_life_hours": 1,
+            "types": {"a": {"half_life_hours": 6, "curve": "gauss", "grace_hours": 2, "min_recency": 0.5}}});
+        let places = [
+            "",
+            "/alpha",
+            "/blend",
+            "/default_half_life_hours",
+            "/types",
+            "/types/a",
+            "/types/a/half_life_hours",
+            "/types/a/curve",
+            "/types/a/grace_hours",
+            "/types/a/min_recency",
+        ];
+        let values = json!([0, -0.0, 1, -1, 5e-324, 1.7e308, "nan", "inf", "-inf", " 0.5", "Linear", "PRODUCT", "", null, true, [], {}, {"é": {}, "É": {}}]);
+        for _ in 0..crate::test_repetitions() {
+            let mut damaged = intact.clone();
+            for _ in 0..random.random_range(1..4) {
+                if let Some(place) = damaged.pointer_mut(places.choose(random).unwrap()) {
+                    *place = values.as_array().unwrap().choose(random).unwrap().clone();
+                }
+            }
+            let Ok(policy) = Policy::from_json(&damaged) else { continue };
+            assert_eq!(Policy::from_json(&policy.to_json()).unwrap(), policy);
+            let fade = policy.configured("a").unwrap_or(policy.default);
+            assert!(
+                [0.0, 1.0, 1e15, f64::INFINITY]
+                    .iter()
+                    .all(|&age| (0.0..=1.0).contains(&policy.mix.score(0.5, fade.recency(age)))),
+                "{damaged}"
+            );
+        }
+    }
+}

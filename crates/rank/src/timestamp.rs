@@ -227,7 +227,7 @@ mod tests {
             "%s000",
             "%s000000",
         ];
-        for _ in 0..if std::env::var_os("PG_DECAY_SOAK").is_some() { 2_000_000 } else { 20_000 } {
+        for _ in 0..crate::test_repetitions() {
             let time =
                 Timestamp::from_second(random.random_range(220_000_000..4_000_000_000)).unwrap();
             let local = time.to_zoned(TimeZone::fixed(

@@ -164,7 +164,8 @@ fn test(tools: &Toolchain, pg_configs: &[PathBuf], filter: Option<String>) -> Re
         }
         step(&format!("Testing against {}", pg_config.display()));
         let filter = &filter;
-        cmd!(sh, "cargo test --package server-tests -- {filter...}").run()?;
+        let counts = sh.var_os("PG_DECAY_SOAK").map(|_| "--nocapture");
+        cmd!(sh, "cargo test --package server-tests -- {filter...} {counts...}").run()?;
     }
     Ok(())
 }

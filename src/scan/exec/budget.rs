@@ -3,6 +3,9 @@
 /// The rows that a scan with no limit prepares at first: a little more than postgres_fdw's batch.
 pub const FIRST_BATCH: usize = 128;
 
+/// A table with fewer rows is read sooner than a walk is set up.
+pub const SMALL_TABLE: f64 = 300.0;
+
 /// How many rows a walk fetches to prove which `rows` are best.
 pub fn expected_fetches(rows: f64) -> f64 {
     40.0 + 4.0 * rows

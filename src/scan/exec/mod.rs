@@ -179,14 +179,24 @@ impl Scan {
         let range_rows = table_rows * spec.range_share;
         let fetches =
             goal.top.as_ref().map_or(f64::MAX, |top| budget::expected_fetches(top.wanted() as f64));
-        let affordable = fetches.min(range_rows) <= budget::fetches_worth_a_sweep(table_rows, 1.0);
+        // A partition may have nothing that can win, which a walk sees at once.
+        let is_small =
+            table_rows < budget::SMALL_TABLE && shared.is_none() && settings::table_scans_allowed();
+        let affordable =
+            !is_small && fetches.min(range_rows) <= budget::fetches_worth_a_sweep(table_rows, 1.0);
 
         // Bad inputs are left to the sweep, which fails on them only if the unindexed query would.
         let searched = affordable
             .then(|| Inputs::new(programs, spec, tree).ok())
             .flatten()
             .and_then(|mut inputs| {
-                let mut round = Round::new(goal.clone(), score, layout, inputs.score_floor);
+                let mut round = Round::new(
+                    goal.clone(),
+                    score,
+                    layout,
+                    inputs.score_floor,
+                    settings::work_mem_bytes() / 2,
+                );
                 let judge = Judge::new(programs, layout, &mut round, &mut self.counts, table_rows);
                 let nearest = spec.vector_index.as_ref().zip(inputs.query).zip(winners);
                 let nearest = nearest.map(|((index, query), (winners, partitions))| Nearest {
@@ -212,7 +222,13 @@ impl Scan {
             self.counts.sweeps += 1;
             // With no limit in sight, this sweep should be the only one.
             let top = goal.top.filter(|_| self.limit.is_some() || spec.expected_rows.is_some());
-            let mut round = Round::new(Goal { top, ..goal }, score, layout, f64::NEG_INFINITY);
+            let mut round = Round::new(
+                Goal { top, ..goal },
+                score,
+                layout,
+                f64::NEG_INFINITY,
+                settings::work_mem_bytes() / 8 * 7,
+            );
             node.sweep(|| _ = round.consider(node, layout));
             round
         });

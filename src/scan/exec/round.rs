@@ -4,7 +4,6 @@ use rank::top::TopScores;
 
 use crate::pg::custom_scan::Next;
 use crate::pg::node::{Node, Program};
-use crate::pg::settings;
 use crate::pg::sort::{Layout, Sorter};
 
 /// Which rows a round returns.
@@ -27,9 +26,15 @@ pub struct Round {
 }
 
 impl Round {
-    pub fn new(goal: Goal, score: Program, layout: &Layout, floor: f64) -> Self {
+    pub fn new(
+        goal: Goal,
+        score: Program,
+        layout: &Layout,
+        floor: f64,
+        memory_bytes: usize,
+    ) -> Self {
         let bound = goal.top.as_ref().filter(|_| !goal.ties).map(TopScores::wanted);
-        let sorter = Sorter::new(layout, settings::work_mem_bytes() / 2, bound);
+        let sorter = Sorter::new(layout, memory_bytes, bound);
         let mut round = Self { goal, least: floor, score, sorter };
         round.raise_least();
         round

@@ -21,7 +21,8 @@ use crate::pg::buffer::Prefetcher;
 use crate::pg::page::{Entry, Head, Link, Page};
 use crate::pg::value::Value;
 
-/// A walker reads more pages at a go as it gets further, up to this many.
+/// A walker reads more pages at a go as it gets further. All but the first are prefetched.
+const SHORTEST_BURST: usize = 8;
 const LONGEST_BURST: usize = 32;
 /// Roughly what a waiting walker and its group take.
 const WALKER_BYTES: usize = 320;
@@ -158,7 +159,9 @@ impl<'a> Walk<'a> {
         max_candidates: usize,
     ) {
         let tree = self.reader.tree;
-        let last_page = walker.pages_read + (walker.pages_read / 2).clamp(1, LONGEST_BURST);
+        // Until there is a score to beat every entry is a candidate, so the best pages go one by one.
+        let shortest = if sieve.least == f64::NEG_INFINITY { 1 } else { SHORTEST_BURST };
+        let last_page = walker.pages_read + (walker.pages_read / 2).clamp(shortest, LONGEST_BURST);
         let mut pinned = tree.pin(link);
         self.reader.head.forget();
         while tree.step(&mut self.page, pinned) {

@@ -22,6 +22,9 @@ use crate::scorer::TypeColumn;
 type Refusal = (&'static str, &'static str);
 
 pub fn offer_paths(table: Relation) {
+    if !table.is_ordered_by_a_call() && !table.is_worth_a_notice() {
+        return;
+    }
     let sketched = |index: Index| {
         let columns = Some(index).filter(|index| index.is_btree_on_expressions())?.columns();
         columns
