@@ -37,7 +37,7 @@ pub fn blocks(page: &Path) -> Vec<(String, String)> {
     parts.windows(2).map(block).collect()
 }
 
-pub fn run_page(db: &mut Db, page: &Path) -> usize {
+fn run_page(db: &mut Db, page: &Path) -> usize {
     let blocks = blocks(page);
     for (comment, sql) in &blocks {
         if let Some(file) =
@@ -61,8 +61,11 @@ pub fn run_page(db: &mut Db, page: &Path) -> usize {
 }
 
 #[test]
-fn readme_runs_from_an_empty_database() {
-    assert!(run_page(&mut Db::bare(""), &repository().join("README.md")) > 0);
+fn readme_gives_the_rows_that_it_shows_from_an_empty_database() {
+    let (_, sql) = &blocks(&repository().join("README.md"))[0];
+    let shown: Vec<&str> = sql.lines().filter_map(|line| line.strip_prefix("--  ")).collect();
+    assert_eq!(shown.len(), 3);
+    assert_eq!(Db::bare("").rows(sql), shown);
 }
 
 #[test]

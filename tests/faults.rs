@@ -116,10 +116,8 @@ fn soak_readers_beside_writers_vacuum_and_reindex_always_match_the_unindexed_pla
 fn walk_survives_splits_and_deleted_pages_while_it_is_paused() {
     let mut db = Db::on(&server());
     db.notes(6000, 128);
-    db.run(&format!(
-        "CREATE INDEX sketches ON notes (note_type, ts, decay_sketch(embedding)); DELETE FROM notes WHERE id % 1000 BETWEEN 100 AND 900;
-         CREATE FUNCTION pause() RETURNS bool LANGUAGE sql AS 'SELECT pg_advisory_xact_lock_shared(1) IS NOT NULL'; ANALYZE notes"
-    ));
+    db.run("CREATE INDEX sketches ON notes (note_type, ts, decay_sketch(embedding)); DELETE FROM notes WHERE id % 1000 BETWEEN 100 AND 900;
+         CREATE FUNCTION pause() RETURNS bool LANGUAGE sql AS 'SELECT pg_advisory_xact_lock_shared(1) IS NOT NULL'; ANALYZE notes");
     let vector = db.embedding(1);
     let query = |filter: &str| {
         format!(
@@ -166,10 +164,8 @@ fn serializable_detects_write_skew_through_the_scan() {
 fn soak_killed_server_loses_no_committed_row() {
     let cluster = server_with("restart_after_crash = off");
     let mut db = tracked(Db::on(&cluster));
-    db.run(&format!(
-        "CREATE EXTENSION amcheck; CREATE TABLE receipts (id int); ALTER TABLE notes ADD embedding vector(32) DEFAULT array_fill(random(), ARRAY[32]);
-         CREATE INDEX sketches ON notes (topic, ts, decay_sketch(embedding))"
-    ));
+    db.run("CREATE EXTENSION amcheck; CREATE TABLE receipts (id int); ALTER TABLE notes ADD embedding vector(32) DEFAULT array_fill(random(), ARRAY[32]);
+         CREATE INDEX sketches ON notes (topic, ts, decay_sketch(embedding))");
     let (name, random, mut next) = (db.name.clone(), &mut SmallRng::seed_from_u64(1), 1000);
     for _ in 0..effort(2, 20) {
         let (mut writer, seed) = (db.session(), random.random());

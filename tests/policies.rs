@@ -68,6 +68,37 @@ fn policy_may_differ_from_row_to_row() {
 }
 
 #[test]
+fn policy_from_a_subquery_changes_whenever_the_subquery_does() {
+    let mut db = Db::new();
+    db.run(r#"SELECT decay_apply('{"alpha": 0.25}', 'a'), decay_apply('{"alpha": 0.75}', 'b');
+        CREATE TABLE sims AS SELECT 1::float8 AS sim; CREATE TABLE names AS SELECT unnest('{a,b,a}'::text[]) AS name;
+        CREATE DOMAIN stored_policy AS jsonb"#);
+    let score = |policy: &str| format!("decay_score_with(sim, NULL, 'x', {NOW}, {policy})");
+    for policy in [
+        "(SELECT decay_policy(name))",
+        "(SELECT decay_policy(name)::stored_policy)",
+        "(SELECT decay_policy((SELECT name)))",
+        "(SELECT policy FROM outer_policy)",
+        "coalesce((SELECT decay_policy('a') WHERE name = 'a'), (SELECT decay_policy('b')))",
+    ] {
+        let inner = format!(
+            "WITH outer_policy AS MATERIALIZED (SELECT decay_policy(name) AS policy) SELECT {} FROM sims",
+            score(policy)
+        );
+        assert_eq!(
+            db.rows(&format!("SELECT ({inner}) FROM names")),
+            ["0.25", "0.75", "0.25"],
+            "{policy}"
+        );
+    }
+    db.run(&format!(
+        "SET plan_cache_mode = force_generic_plan; PREPARE scored (text) AS SELECT {} FROM sims",
+        score("(SELECT decay_policy($1))")
+    ));
+    assert_eq!(db.rows("EXECUTE scored('a'); EXECUTE scored('b')"), ["0.25", "0.75"]);
+}
+
+#[test]
 fn concurrent_applies_leave_one_whole_policy() {
     let mut db = Db::new();
     let mut other = db.session();

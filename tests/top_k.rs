@@ -265,11 +265,9 @@ fn expression_partial_and_cast_indexes_serve_their_queries() {
     let mut db = Db::new();
     db.notes(2000, 16);
     let query = db.embedding(1);
-    db.run(&format!(
-        "CREATE TABLE docs AS SELECT id, jsonb_build_object('type', note_type) AS meta, ts::timestamp AS at, embedding::real[] AS floats FROM notes;
+    db.run("CREATE TABLE docs AS SELECT id, jsonb_build_object('type', note_type) AS meta, ts::timestamp AS at, embedding::real[] AS floats FROM notes;
          CREATE INDEX ON docs ((meta ->> 'type'), (at AT TIME ZONE 'Asia/Tokyo'), decay_sketch(floats)) WHERE id > 100;
-         CREATE INDEX ON notes (ts, decay_sketch(embedding::halfvec(16), 8)) INCLUDE (id); ANALYZE docs"
-    ));
+         CREATE INDEX ON notes (ts, decay_sketch(embedding::halfvec(16), 8)) INCLUDE (id); ANALYZE docs");
     db.same_rows(&format!(
         "SELECT id FROM docs WHERE id > 500 ORDER BY decay_score(1 - (floats::vector(16) <=> {query}), at AT TIME ZONE 'Asia/Tokyo', meta ->> 'type', {NOW}) DESC LIMIT 10"
     ));

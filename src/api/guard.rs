@@ -3,18 +3,11 @@
 use rank::error::Class;
 use rank::{Error, Result};
 
-use crate::pg::call::Call;
 use crate::pg::expr::Expr;
 use crate::pg::support::Located;
-use crate::pg::value::Nothing;
+
 use crate::pg::vector::Distance;
 use crate::pg::{session, types};
-
-/// The planner calls this for every scoring call. That also loads the library in time for the
-/// first query of a connection to get the indexed plan.
-pub fn support(call: &Call) -> Result<Nothing> {
-    check_similarity(Located::first_argument(call)).map(|()| Nothing)
-}
 
 /// Refuses a `sim` that is visibly a distance.
 pub fn check_similarity(mut argument: Option<Located>) -> Result<()> {

@@ -26,7 +26,7 @@ crate::pg::call::export! {
     "decay_fill" => supersession::fill,
     "decay_timestamp" => timestamp::timestamp,
     "decay_is_near_miss" => check::is_near_miss,
-    "decay_support" => guard::support,
+    "decay_support" => score::support,
     "decay_policy" => policy::policy,
     "decay_complete_policy" => policy::complete,
     "decay_name_key" => policy::name_key,

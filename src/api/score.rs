@@ -14,6 +14,7 @@ use super::parsed::Parsed;
 use crate::arguments::{NOTE_TYPE, NOW, SIM, Source, TS, checked_now};
 use crate::pg::call::Call;
 use crate::pg::session::View;
+use crate::pg::support::{Advice, Simplification};
 use crate::pg::value::Value;
 use crate::scorer::{Scorer, Scorers, TypeColumn};
 
@@ -39,7 +40,7 @@ impl Site {
         let view = (source == Source::Profile && !one_statement).then(View::current);
         let fixed = args.get(source.position()).is_some_and(|policy| {
             view.is_none() && policy.constant().is_some()
-                || one_statement && policy.is_bound_parameter()
+                || one_statement && (policy.is_bound_parameter() || policy.is_sealed())
         });
         let column = TypeColumn::of(call.arg_type(NOTE_TYPE));
         Ok(Self { scorers: Scorers::default(), column, view, fixed, settled: false })
@@ -111,6 +112,14 @@ pub fn score(call: &Call) -> Result<f64> {
 #[inline(always)]
 pub fn score_with(call: &Call) -> Result<f64> {
     Ok(Parts::of(call, Source::Argument)?.score())
+}
+
+/// The planner calls this for every scoring call. That also loads the library in time for a
+/// connection's first query to get the indexed plan.
+pub fn support(call: &Call) -> Result<Advice> {
+    let Some(request) = Simplification::of(call) else { return Ok(Advice(None)) };
+    guard::check_similarity(request.first_argument())?;
+    Ok(Advice(request.with_policy_sealed()))
 }
 
 pub fn explain(call: &Call) -> Result<Json> {

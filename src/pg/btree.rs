@@ -195,8 +195,8 @@ impl BTree {
                 SearchKey { heap_key_space: true, next_key: after, ..std::mem::zeroed() };
             for (column, key) in keys.into_iter().enumerate() {
                 search.keys[column] = pg_sys::ScanKeyData {
-                    sk_flags: i32::from(key.value.is_none()) * pg_sys::SK_ISNULL as i32
-                        | i32::from(self.options[column]) << KEY_OPTION_SHIFT,
+                    sk_flags: (i32::from(key.value.is_none()) * pg_sys::SK_ISNULL as i32)
+                        | (i32::from(self.options[column]) << KEY_OPTION_SHIFT),
                     sk_attno: column as i16 + 1,
                     sk_collation: key.comparator.collation,
                     sk_func: *key.comparator.function,

@@ -54,11 +54,16 @@ impl Expr {
         self.0.as_ptr()
     }
 
+    fn tag(self) -> NodeTag {
+        // SAFETY: every node starts with its tag.
+        unsafe { (*self.raw()).type_ }
+    }
+
     /// # Safety
     /// `T` must be the struct of `tag`.
     pub(super) unsafe fn cast<'a, T>(self, tag: NodeTag) -> Option<&'a T> {
-        // SAFETY: every node starts with its tag, and the caller names the struct.
-        unsafe { ((*self.raw()).type_ == tag).then(|| &*self.raw().cast()) }
+        // SAFETY: promised by the caller.
+        (self.tag() == tag).then(|| unsafe { &*self.raw().cast() })
     }
 
     /// The type of the result, under any domains.
@@ -118,6 +123,53 @@ impl Expr {
         // SAFETY: the struct fits the tag.
         unsafe { self.cast::<pg_sys::Param>(NodeTag::T_Param) }
             .is_some_and(|param| param.paramkind == pg_sys::ParamKind::PARAM_EXTERN)
+    }
+
+    /// Whether this is a subquery of nothing but calls, constants and bound parameters.
+    pub(super) fn is_closed_subquery(self) -> bool {
+        use NodeTag::*;
+        let closed = [
+            T_SubLink,
+            T_Query,
+            T_List,
+            T_FromExpr,
+            T_TargetEntry,
+            T_FuncExpr,
+            T_NamedArgExpr,
+            T_RelabelType,
+            T_CoerceViaIO,
+            T_Const,
+        ];
+        self.tag() == T_SubLink
+            && !self.any(&|part| !closed.contains(&part.tag()) && !part.is_bound_parameter())
+    }
+
+    /// The expression under a cast to its own type. The planner removes any such cast that a query
+    /// has, so this one can mark a value that stays the same for the whole statement.
+    pub(super) fn sealed(self) -> Self {
+        let (node, implicit) = (self.raw(), pg_sys::CoercionForm::COERCE_IMPLICIT_CAST);
+        // SAFETY: the node is an expression, and keeps its type.
+        let cast = unsafe {
+            pg_sys::makeRelabelType(
+                node.cast(),
+                pg_sys::exprType(node),
+                -1,
+                pg_sys::InvalidOid,
+                implicit,
+            )
+        };
+        Self(NonNull::new(cast.cast()).expect("a new node"))
+    }
+
+    /// Whether this is the result of [`Expr::sealed`].
+    pub fn is_sealed(self) -> bool {
+        // SAFETY: the struct fits the tag, and its argument is an expression.
+        unsafe {
+            self.cast::<pg_sys::RelabelType>(NodeTag::T_RelabelType).is_some_and(|cast| {
+                cast.resulttype == pg_sys::JSONBOID
+                    && pg_sys::exprType(cast.arg.cast()) == cast.resulttype
+            })
+        }
     }
 
     /// Whether the expression reads a column of the current row.
@@ -228,7 +280,12 @@ impl Expr {
             unsafe {
                 Expr::new(node).is_some_and(|expr| {
                     (*test.cast::<&dyn Fn(Expr) -> bool>())(expr)
-                        || pg_sys::expression_tree_walker(node, Some(visit), test)
+                        || match expr.tag() {
+                            NodeTag::T_Query => {
+                                pg_sys::query_tree_walker_impl(node.cast(), Some(visit), test, 0)
+                            }
+                            _ => pg_sys::expression_tree_walker_impl(node, Some(visit), test),
+                        }
                 })
             }
         }

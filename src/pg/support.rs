@@ -5,7 +5,63 @@ use pgrx::pg_sys::{self, NodeTag};
 use super::call::Call;
 use super::expr::Expr;
 use super::list;
-use super::value::decode_c;
+use super::value::{Output, Value, decode_c};
+
+/// A support function's advice. Having none is not NULL.
+pub struct Advice(pub Option<Expr>);
+
+impl Output for Advice {
+    fn into_value(self) -> Option<Value<'static>> {
+        Value::new(self.0.map_or(std::ptr::null_mut(), Expr::raw).into(), false)
+    }
+}
+
+/// The planner is about to simplify a call.
+pub struct Simplification<'a> {
+    call: &'a pg_sys::FuncExpr,
+    planner: Option<&'a pg_sys::PlannerInfo>,
+    args: Vec<Expr>,
+}
+
+impl<'a> Simplification<'a> {
+    /// `None` for any other request.
+    pub fn of(call: &'a Call) -> Option<Self> {
+        // SAFETY: a support function takes a node. This kind holds a call and perhaps the planner.
+        unsafe {
+            let request =
+                Expr::new(call.arg(0)?.0.cast_mut_ptr())?
+                    .cast::<pg_sys::SupportRequestSimplify>(NodeTag::T_SupportRequestSimplify)?;
+            let call = &*request.fcall;
+            Some(Self { call, planner: request.root.as_ref(), args: Expr::list(call.args) })
+        }
+    }
+
+    pub fn first_argument(&self) -> Option<Located> {
+        // SAFETY: each level of the planner points to the one around it, or to NULL.
+        let levels =
+            std::iter::successors(self.planner, |level| unsafe { level.parent_root.as_ref() });
+        let mut queries: Vec<_> = levels.map(|level| level.parse).collect();
+        queries.reverse();
+        Some(Located { expr: *self.args.first()?, queries })
+    }
+
+    /// The call with its last argument sealed, if that is a `jsonb` subquery that runs only once.
+    /// In a finished plan it looks just like one that runs for each outer row.
+    pub fn with_policy_sealed(&self) -> Option<Expr> {
+        let policy = self
+            .args
+            .last()
+            .filter(|arg| arg.is_closed_subquery() && arg.type_oid() == pg_sys::JSONBOID)?;
+        // SAFETY: the copy is a call with as many arguments, and one is replaced by its equal.
+        unsafe {
+            let copy = pg_sys::copyObjectImpl(std::ptr::from_ref(self.call).cast())
+                .cast::<pg_sys::FuncExpr>();
+            (*(*(*copy).args).elements.add(self.args.len() - 1)).ptr_value =
+                policy.sealed().raw().cast();
+            Expr::new(copy.cast())
+        }
+    }
+}
 
 /// An expression, with the queries around it from the outermost in.
 pub struct Located {
@@ -17,21 +73,6 @@ impl Located {
     /// An expression of a finished plan, whose subqueries are out of sight.
     pub fn alone(expr: Expr) -> Self {
         Self { expr, queries: Vec::new() }
-    }
-
-    /// The first argument of the call that the planner is about to simplify, if that is its request.
-    pub fn first_argument(call: &Call) -> Option<Self> {
-        // SAFETY: a support function takes a node. This kind holds a call and perhaps the planner.
-        unsafe {
-            let request = Expr::new(call.arg(0)?.0.cast_mut_ptr())?;
-            let request = request
-                .cast::<pg_sys::SupportRequestSimplify>(NodeTag::T_SupportRequestSimplify)?;
-            let levels =
-                std::iter::successors(request.root.as_ref(), |level| level.parent_root.as_ref());
-            let mut queries: Vec<_> = levels.map(|level| level.parse).collect();
-            queries.reverse();
-            Some(Self { expr: *Expr::list((*request.fcall).args).first()?, queries })
-        }
     }
 
     /// The expression behind a column of a subquery or of a WITH query.

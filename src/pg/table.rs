@@ -75,10 +75,8 @@ impl Table {
     /// Every row that the active snapshot sees.
     pub fn rows(&self) -> Rows {
         // SAFETY: the table is open.
-        Rows {
-            slot: self.slot(),
-            scan: Scan::Table(unsafe { TableScan::begin(self.0.raw, active_snapshot()) }),
-        }
+        let scan = unsafe { TableScan::begin(self.0.raw, active_snapshot()) };
+        Rows { slot: self.slot(), scan: Scan::Table(scan) }
     }
 
     /// The visible rows whose first column in `index` is `key`.

@@ -79,11 +79,9 @@ impl Column {
     pub fn in_row(&self, row: &str) -> String {
         let flags = (pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY) as u16;
         // SAFETY: the result is a new C string.
-        let cast = self.is_domain.then(|| {
-            format!("::{}", unsafe {
-                decode_c(pg_sys::format_type_extended(self.sql_type, -1, flags))
-            })
-        });
+        let base_type =
+            || unsafe { decode_c(pg_sys::format_type_extended(self.sql_type, -1, flags)) };
+        let cast = self.is_domain.then(|| format!("::{}", base_type()));
         format!("({row}.{}{})", self.name, cast.unwrap_or_default())
     }
 

@@ -227,7 +227,7 @@ impl Output for serde_json::Value {
     }
 }
 
-/// The result of a `void` function or an AFTER trigger, and a support function's "no advice".
+/// The result of a `void` function or an AFTER trigger.
 pub struct Nothing;
 
 impl Output for Nothing {
