@@ -1,11 +1,14 @@
 //! Generated queries return the same with DecayScan as without.
 
 use crate::generator::{FORCE, Scenario, assert_same_ranking, effort};
-use crate::support::Db;
+use crate::support::{Db, skip};
 
 fn compare(seeds: impl Iterator<Item = usize>) {
     let mut db = Db::new();
     db.run(&format!("{}; {FORCE}", Scenario::PRELUDE));
+    if db.one("SELECT collisdeterministic FROM pg_collation WHERE collname = 'loose'") == "t" {
+        skip("the nondeterministic collation, because this server has no ICU");
+    }
     let (mut compared, mut skipped) = (0, 0);
     for seed in seeds {
         let mut scenario = Scenario::new(seed as u64);

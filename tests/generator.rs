@@ -121,7 +121,8 @@ macro_rules! pick {
 
 impl Scenario {
     pub const PRELUDE: &str = "CREATE EXTENSION citext; CREATE TYPE kind AS ENUM ('fix', 'Fix ', 'docs', 'DOCS', 'feature', 'other', 'é');
-        CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false)";
+        DO $$ BEGIN CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+        EXCEPTION WHEN feature_not_supported THEN CREATE COLLATION loose (locale = 'C'); END $$";
 
     pub fn new(seed: u64) -> Self {
         let mut this = Self {
