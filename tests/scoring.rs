@@ -62,6 +62,7 @@ fn type_matches_in_any_spelling_and_column_type() {
             db.near(&format!("SELECT decay_explain({arguments}) -> 'score'"), 0.737480);
         }
     }
+    db.near(&score("0.7", "30 days", "'Ｐｒｏｔｏｃｏｌ\u{3000}'", ""), 0.737480);
     db.run("INSERT INTO decay_half_lives VALUES ('Straße é', 2160)");
     db.near(&score("0.7", "30 days", "'\u{a0}STRASSE E\u{301}\t'", ""), 0.737480);
 }

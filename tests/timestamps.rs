@@ -91,6 +91,7 @@ fn ambiguous_and_unreadable_text_is_named_or_becomes_null() {
         ("03/04/2026", "day or the month"),
         ("3.4.2026 10:00", "day or the month"),
         ("2026", "ambiguous"),
+        ("46115.52", "spreadsheet"),
         ("202604031230", "ambiguous"),
         ("2026-10-25 02:30", "skip or repeat"),
         ("2026-02-30", "no real date"),

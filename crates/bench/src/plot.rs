@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use plotters::coord::Shift;
 use plotters::prelude::*;
 use rank::curve::{Curve, Fade};
 use rank::name::Keyword;
@@ -17,17 +18,25 @@ const COLOURS: [RGBColor; 5] = [
 ];
 const FONT: (&str, u32) = ("sans-serif", 16);
 
+fn frame<'a, 'b>(
+    area: &'a DrawingArea<SVGBackend<'b>, Shift>,
+) -> Result<ChartBuilder<'a, 'static, SVGBackend<'b>>> {
+    area.fill(&WHITE)?;
+    let mut frame = ChartBuilder::on(area);
+    frame.margin(14).x_label_area_size(44).y_label_area_size(54);
+    Ok(frame)
+}
+
 /// Each series has points of milliseconds and recall.
 pub fn recall(path: &Path, series: &[(&str, Vec<(f64, f64)>)]) -> Result<()> {
     let area = SVGBackend::new(path, (760, 380)).into_drawing_area();
-    area.fill(&WHITE)?;
+
     let times = || series.iter().flat_map(|series| &series.1).map(|point| point.0);
     let range = times().fold(f64::MAX, f64::min) / 1.5..times().fold(0.0, f64::max) * 1.5;
-    let mut chart = ChartBuilder::on(&area)
-        .margin(14)
-        .x_label_area_size(44)
-        .y_label_area_size(54)
-        .build_cartesian_2d(range.log_scale(), 0.0..1.05)?;
+    let ticks = (-1..4).flat_map(|power| [1.0, 2.0, 5.0].map(|tick| tick * 10f64.powi(power)));
+    let ticks = ticks.filter(|tick| range.contains(tick)).collect();
+    let mut chart =
+        frame(&area)?.build_cartesian_2d(range.log_scale().with_key_points(ticks), 0.0..1.05)?;
     let mut mesh = chart.configure_mesh();
     mesh.x_desc("milliseconds per query (median, log scale)").y_desc("recall of the true top 10");
     mesh.x_label_formatter(&|millis| format!("{millis}"))
@@ -54,12 +63,8 @@ pub fn recall(path: &Path, series: &[(&str, Vec<(f64, f64)>)]) -> Result<()> {
 /// The four curves, over four half-lives.
 pub fn curves(path: &Path) -> Result<()> {
     let area = SVGBackend::new(path, (640, 320)).into_drawing_area();
-    area.fill(&WHITE)?;
-    let mut chart = ChartBuilder::on(&area)
-        .margin(14)
-        .x_label_area_size(44)
-        .y_label_area_size(54)
-        .build_cartesian_2d(0.0..4.0, 0.0..1.0)?;
+
+    let mut chart = frame(&area)?.build_cartesian_2d(0.0..4.0, 0.0..1.0)?;
     chart
         .configure_mesh()
         .x_desc("age in half-lives")

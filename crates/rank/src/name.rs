@@ -1,4 +1,4 @@
-//! Names as people type them: letter case, surrounding spaces and Unicode composition do not count.
+//! Names as people type them: letter case, surrounding spaces and Unicode form do not count.
 
 use unicode_normalization::UnicodeNormalization;
 
@@ -13,7 +13,7 @@ pub fn fold_into(name: &str, folded: &mut String) {
         folded.make_ascii_lowercase();
     } else {
         // Going through upper case also joins "ß" with "SS", and a final sigma with a medial one.
-        let letters = name.nfd().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
+        let letters = name.nfkd().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
         folded.extend(letters.flat_map(char::to_lowercase).nfc());
     }
 }

@@ -102,6 +102,10 @@ fn from_number(text: &str, number: f64, zone: &TimeZone) -> std::result::Result<
             _ => {}
         }
     }
+    // Spreadsheets count days since 1900, and these are the years 1954 to 2119.
+    if (20_000.0..80_000.0).contains(&number) {
+        return Err("it is ambiguous between a spreadsheet's date and an epoch time");
+    }
     // Each unit covers the years from 1973 to 5138 before the next takes over.
     let units = [(1e11, 1e6), (1e14, 1e3), (1e17, 1.0), (1e20, 1e-3)];
     let (_, micros_per_unit) = units

@@ -44,7 +44,11 @@ impl Toolchain {
         tools.prepend_path(&pgrx.join("bin"))?;
         sh.set_var("LIBCLANG_PATH", build.join("lib"));
         sh.set_var("CLANG_PATH", build.join("bin/clang-20"));
-        sh.set_var("PGRX_HOME", sh.create_dir(tools.cache.join("pgrx"))?);
+        // Without this file, every build would generate pgrx's bindings anew.
+        let home = tools.cached("pgrx", CARGO_PGRX, |home| {
+            Ok(sh.write_file(home.join("config.toml"), "[configs]\n")?)
+        })?;
+        sh.set_var("PGRX_HOME", home);
         Ok(tools)
     }
 
