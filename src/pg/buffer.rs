@@ -62,8 +62,8 @@ impl Pinned {
         let start = unsafe { pg_sys::BufferGetPage(self.buffer.raw) };
         Prefetcher {
             next: start.cast(),
+            last: start.wrapping_add(PAGE_BYTES - BURST_BYTES).cast(),
             bursts: PAGE_BYTES.div_ceil(BURST_BYTES * steps.max(1)),
-            bursts_left: PAGE_BYTES / BURST_BYTES,
         }
     }
 }
@@ -71,18 +71,18 @@ impl Pinned {
 const BURST_BYTES: usize = 4 * 64;
 
 /// Brings a page into the CPU's cache while other work goes on.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Prefetcher {
     next: *const u8,
+    last: *const u8,
+    /// For each step.
     bursts: usize,
-    bursts_left: usize,
 }
 
 impl Prefetcher {
     #[inline(always)]
     pub fn step(&mut self) {
-        let until = self.bursts_left.saturating_sub(self.bursts);
-        while self.bursts_left > until {
+        for _ in 0..self.bursts {
             for offset in [0, 64, 128, 192] {
                 let line = self.next.wrapping_add(offset);
                 // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
@@ -93,8 +93,11 @@ impl Prefetcher {
                     std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) line, options(nostack, readonly, preserves_flags));
                 }
             }
+            if self.next == self.last {
+                self.bursts = 0;
+                break;
+            }
             self.next = self.next.wrapping_add(BURST_BYTES);
-            self.bursts_left -= 1;
         }
     }
 }

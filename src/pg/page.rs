@@ -92,6 +92,7 @@ impl Page {
     }
 }
 
+#[derive(Clone)]
 pub struct Entries<'a> {
     bytes: &'a [u8; PAGE_BYTES],
     pointers: &'a [[u8; 4]],
@@ -99,6 +100,13 @@ pub struct Entries<'a> {
     step: isize,
     /// The flags of a line pointer that is passed over.
     dead: usize,
+}
+
+impl Entries<'_> {
+    /// How many entries are still to come, live or dead.
+    pub fn left(&self) -> usize {
+        if self.step > 0 { self.pointers.len() - self.at } else { self.at.wrapping_add(1) }
+    }
 }
 
 impl<'a> Iterator for Entries<'a> {

@@ -58,25 +58,17 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The contents as one number, if they have at most 15 bytes. Different contents give
-    /// different numbers. Overlapping reads avoid both a loop and a call of `memcpy`.
+    /// A variable-length value as one number, if it takes 4 to 16 bytes with its header. Different
+    /// values give different numbers. Overlapping reads avoid a loop, and a branch on the length.
     #[inline(always)]
     pub fn short_bytes(self) -> Option<u128> {
-        let bytes = self.bytes();
-        let length = bytes.len();
-        let (low, high) = match (length, bytes.first_chunk::<8>().zip(bytes.last_chunk::<8>())) {
-            (16.., _) => return None,
-            (_, Some((first, last))) => {
-                (u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8)
-            }
-            (0, None) => (0, 0),
-            _ => {
-                let at =
-                    |position: usize| u64::from(bytes[position.min(length - 1)]) << (8 * position);
-                (at(0) | at(1) | at(2) | at(3) | at(4) | at(5) | at(6), 0)
-            }
-        };
-        Some(u128::from(high | (length as u64) << 56) << 64 | u128::from(low))
+        let stored = self.stored();
+        // A header of 1 starts a pointer.
+        let last = stored.len().checked_sub(4).filter(|&last| last <= 12 && stored[0] != 1)?;
+        let inner = stored.len() / 8 * 4;
+        let word =
+            |at: usize| Some(u128::from(u32::from_le_bytes(*stored.get(at..)?.first_chunk()?)));
+        Some(word(0)? | word(inner)? << 32 | word(last - inner)? << 64 | word(last)? << 96)
     }
 
     #[cold]

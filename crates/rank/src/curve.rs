@@ -53,18 +53,16 @@ impl Curve {
     }
 }
 
-/// `2^-times`. libm branches on large arguments, which old and new notes in turn would make
-/// unpredictable, so whole steps of 256 are taken off beforehand.
+/// `2^-times`, or 0 where that is under the least normal number. libm branches on large and on zero
+/// arguments, which old and new notes in turn would make unpredictable. So it gets only a fraction.
 #[inline]
 fn halve(times: f64) -> f64 {
-    const STEPS: [f64; 6] =
-        [1.0, power(-256), power(-512), power(-768), power(-512) * power(-512), 0.0];
-    const fn power(exponent: i64) -> f64 {
-        f64::from_bits(((1023 + exponent) as u64) << 52)
-    }
-    let times = if times < 1281.0 { times } else { 1281.0 };
-    let steps = times as u32 / 256;
-    (f64::from(steps * 256) - times).exp2() * STEPS[steps as usize]
+    /// Adding this rounds to an integer, and leaves that in the low bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    let times = if times < 1023.25 { times } else { 1023.25 };
+    let rounded = times + ROUNDER;
+    let whole_halvings = f64::from_bits(1023u64.wrapping_sub(rounded.to_bits()) << 52);
+    (rounded - ROUNDER - times).exp2() * whole_halvings
 }
 
 /// How one type of note fades.

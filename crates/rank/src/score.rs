@@ -38,9 +38,12 @@ impl Mix {
     }
 
     /// This mix with another alpha, if one is given.
-    #[inline]
+    #[inline(always)]
     pub fn with_alpha(self, alpha: Option<f64>) -> Result<Self> {
-        alpha.map_or(Ok(self), |alpha| Self::new(alpha, self.blend))
+        match alpha {
+            Some(alpha) => Self::new(alpha, self.blend),
+            None => Ok(self),
+        }
     }
 
     /// The score. It is never NaN, and never falls when `sim` or `recency` rises.

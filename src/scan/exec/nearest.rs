@@ -21,6 +21,8 @@ const SHALLOW_DEPTH_PER_ROW: f64 = 2.0;
 /// A shallower search of a whole table gets lost, however few rows are wanted. Partitions share it.
 const LEAST_DEPTH: f64 = 20.0;
 const LEAST_PARTITION_DEPTH: f64 = 4.0;
+/// The cap is the similarity of a row that the search went this many times past.
+const DEPTH_PER_CAPPING_ROW: f64 = 30.0;
 /// The largest `hnsw.ef_search`.
 const GREATEST_DEPTH: f64 = 1000.0;
 /// What a search of HNSW costs, and each row of its depth, in entries that the walk reads meanwhile.
@@ -66,7 +68,8 @@ impl Nearest<'_> {
         let (setting, value) = self.setting(node, depth.min(GREATEST_DEPTH));
         let mut left = depth.min(GREATEST_DEPTH) as usize;
         // The further rows would give a lower cap and a shorter walk, but the index misses more around them.
-        let (mut cap, mut capping_rows) = (1.0, (self.winners / 2.0).ceil() as usize);
+        let capping_rows = (self.winners / 2.0).max(left as f64 / DEPTH_PER_CAPPING_ROW);
+        let (mut cap, mut capping_rows) = (1.0, capping_rows.ceil() as usize);
         settings::with(&[(setting, &value.to_string())], || {
             node.visit_nearest(
                 self.index.oid.into(),

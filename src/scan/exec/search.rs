@@ -10,6 +10,8 @@ use crate::pg::settings;
 
 /// Where being new is worth this much similarity, hardly any winner is old.
 const DECISIVE_LIFT: f64 = 0.5;
+/// A search is repeated only if it should have been this much deeper, which doubles its loss.
+const WORTH_ANOTHER_SEARCH: f64 = 2.5;
 
 pub struct Search<'a> {
     judge: Judge<'a>,
@@ -51,11 +53,11 @@ impl<'a> Search<'a> {
         self.fetch_some()?;
         let Sieve { mix, least, .. } = *self.sieve;
         let lift = mix.least_similarity(least, 0.0) - mix.least_similarity(least, 1.0);
-        let (mut share, mut depth) = ((1.0 - lift / DECISIVE_LIFT).max(0.0), 0.0);
+        let (mut share, mut depth) = ((1.0 - lift / DECISIVE_LIFT).max(0.0).powf(1.5), 0.0);
         loop {
             let pass_rate = self.judge.pass_rate();
             let needed = nearest.depth(share, pass_rate);
-            if needed <= 1.5 * depth {
+            if needed <= WORTH_ANOTHER_SEARCH * depth {
                 return Ok(());
             }
             let unread = self.range_rows - self.sieve.entries_read as f64;

@@ -5,6 +5,7 @@ use rank::curve::Fade;
 use rank::score::Mix;
 use rank::sketch::Probe;
 
+use crate::pg::buffer::Prefetcher;
 use crate::pg::node::Tid;
 use crate::pg::page::{Entries, Entry, Head};
 use crate::scorer::Scorer;
@@ -99,28 +100,27 @@ impl Sieve {
     }
 
     /// Passes over entries that fit `head` and are plainly less close than `least_closeness`, and
-    /// returns the next other one. `each` runs for every entry.
+    /// returns the next other one. Each entry prefetches its share of the page ahead.
     #[inline]
     pub fn screen<'a>(
         &mut self,
         head: &Head,
-        entries: &mut Entries<'a>,
+        source: &mut (Entries<'a>, Prefetcher),
         least_closeness: f64,
-        mut each: impl FnMut(),
     ) -> Option<Entry<'a>> {
-        let Some((probe, _)) = &self.probe else { return entries.next() };
-        let mut seen = 0;
+        let Some((probe, _)) = &self.probe else { return source.0.next() };
+        let before = source.0.left();
         let survivor = probe.screen(
             least_closeness,
+            source,
             #[inline(always)]
-            || {
+            move |(entries, ahead)| {
                 let entry = entries.next()?;
-                each();
-                seen += 1;
+                ahead.step();
                 Some((entry, if head.fits(entry) { head.sketch(entry) } else { None }))
             },
         );
-        self.entries_read += seen - usize::from(survivor.is_some());
+        self.entries_read += before - source.0.left() - usize::from(survivor.is_some());
         survivor
     }
 

@@ -302,23 +302,17 @@ impl<'a> Reader<'a> {
         page: &Page,
         walker: &mut Walker,
         sieve: &mut Sieve,
-        mut ahead: Prefetcher,
+        ahead: Prefetcher,
     ) -> bool {
         // Passing over an entry does no harm wherever it lies, but on the page that two walkers
         // share, the other's entries would be judged twice.
         let mut screened = walker.pages_read > 0;
         let least_closeness = sieve.least_closeness(walker.recency);
-        let mut entries = page.entries(walker.rightward);
+        let mut source = (page.entries(walker.rightward), ahead);
         while let Some(entry) = if screened {
-            sieve.screen(
-                &self.head,
-                &mut entries,
-                least_closeness,
-                #[inline(always)]
-                || ahead.step(),
-            )
+            sieve.screen(&self.head, &mut source, least_closeness)
         } else {
-            entries.next()
+            source.0.next()
         } {
             match self.locate(entry, walker) {
                 Place::Behind => {}

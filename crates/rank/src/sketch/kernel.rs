@@ -1,5 +1,7 @@
 //! Building blocks whose results are the same on every CPU.
 
+use pulp::Arch;
+
 /// A dot product in double precision and in a fixed order, so that every CPU gets the same bits.
 /// It ends with the shorter argument.
 #[inline(always)]
@@ -23,9 +25,22 @@ pub fn largest(values: &[f32]) -> f32 {
     f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0))
 }
 
-/// Runs `work`, and all that is inlined into it, compiled for `arch`. Asking for `FnOnce` matters:
-/// any other closure is called through a shim that is compiled for the baseline.
+/// Runs `work`, and all that is inlined into it, compiled for `arch`. Each copy gets its `arch` as
+/// a constant, so it keeps no code for the others. Asking for `FnOnce` matters: any other closure
+/// is called through a shim that is compiled for the baseline.
 #[inline(always)]
-pub fn compiled_for<T>(arch: pulp::Arch, work: impl FnOnce() -> T) -> T {
-    arch.dispatch(work)
+pub fn compiled_for<T>(arch: Arch, work: impl FnOnce(Arch) -> T) -> T {
+    match arch {
+        #[cfg(target_arch = "x86_64")]
+        Arch::V4(simd) => simd.vectorize(
+            #[inline(always)]
+            || work(Arch::V4(simd)),
+        ),
+        #[cfg(target_arch = "x86_64")]
+        Arch::V3(simd) => simd.vectorize(
+            #[inline(always)]
+            || work(Arch::V3(simd)),
+        ),
+        _ => work(Arch::Scalar),
+    }
 }

@@ -68,7 +68,7 @@ pub fn encode(vector: &[f32], bits: Bits) -> Vec<u8> {
     kernel::compiled_for(
         pulp::Arch::new(),
         #[inline(always)]
-        || encode_portably(vector, bits),
+        |_| encode_portably(vector, bits),
     )
 }
 

@@ -51,7 +51,7 @@ impl Probe {
         let (length, direction) = kernel::compiled_for(
             arch,
             #[inline(always)]
-            || rotation::direction(query),
+            |_| rotation::direction(query),
         );
         let direction = direction?;
         let scale = f32::from(i8::MAX) / kernel::largest(&direction);
@@ -67,8 +67,8 @@ impl Probe {
             metric,
             dimensions: query.len(),
             length,
-            four_bits: Weights::new(&integers, Bits::Four, arch),
-            eight_bits: Weights::new(&integers, Bits::Eight, arch),
+            four_bits: Weights::new(&integers, Bits::Four),
+            eight_bits: Weights::new(&integers, Bits::Eight),
             gain,
             rounding,
             margin: kernel::exact_dot(&moved, &moved).sqrt() + rounding,
@@ -80,34 +80,41 @@ impl Probe {
         kernel::compiled_for(
             self.arch,
             #[inline(always)]
-            || self.read_inline(sketch),
+            |arch| self.read_inline(arch, sketch),
         )
     }
 
     /// Skips items whose sketches plainly show them to be less close than `least`, and returns the
-    /// next that is not, or that has no sketch to show. This is the hot loop of a scan.
+    /// next that is not, or that has no sketch to show. This is the hot loop of a scan. It works on
+    /// a copy of `source`, which can then stay in registers.
     #[inline]
-    pub fn screen<'a, T>(
+    pub fn screen<'a, S: Clone, T>(
         &self,
         least: f64,
-        mut next: impl FnMut() -> Option<(T, Option<&'a [u8]>)>,
+        source: &mut S,
+        next: impl Fn(&mut S) -> Option<(T, Option<&'a [u8]>)>,
     ) -> Option<T> {
         kernel::compiled_for(
             self.arch,
             #[inline(always)]
-            || loop {
-                let (item, sketch) = next()?;
-                let Some(sketch) = sketch else { return Some(item) };
-                match self.read_inline(sketch) {
-                    Some(reading) if self.rough_bound(reading) < least => {}
-                    _ => return Some(item),
-                }
+            move |arch| {
+                let mut rest = source.clone();
+                let survivor = loop {
+                    let Some((item, sketch)) = next(&mut rest) else { break None };
+                    let Some(sketch) = sketch else { break Some(item) };
+                    match self.read_inline(arch, sketch) {
+                        Some(reading) if self.rough_bound(reading) < least => {}
+                        _ => break Some(item),
+                    }
+                };
+                *source = rest;
+                survivor
             },
         )
     }
 
     #[inline(always)]
-    fn read_inline(&self, sketch: &[u8]) -> Option<Reading> {
+    fn read_inline(&self, arch: Arch, sketch: &[u8]) -> Option<Reading> {
         let (header, codes) = sketch.split_first_chunk::<HEADER_BYTES>()?;
         let &[[VERSION, bits, low, high], length, gain, sine] = header.as_chunks::<4>().0 else {
             return None;
@@ -122,7 +129,11 @@ impl Probe {
             8 => &self.eight_bits,
             _ => return (length == 0.0).then_some(Reading { cosine: 0.0, sine: 0.0, length }),
         };
-        Some(Reading { cosine: f64::from(weights.dot(codes)?) * (gain * self.gain), sine, length })
+        Some(Reading {
+            cosine: f64::from(weights.dot(arch, codes)?) * (gain * self.gain),
+            sine,
+            length,
+        })
     }
 
     /// The likeliest closeness.
@@ -149,7 +160,7 @@ impl Probe {
     pub fn rough_bound(&self, reading: Reading) -> f64 {
         self.closeness(
             reading,
-            if reading.cosine > 0.0 { reading.cosine } else { 0.0 } + reading.sine + self.margin,
+            if reading.cosine > 0.0 { reading.cosine } else { 0.0 } + (reading.sine + self.margin),
         )
     }
 

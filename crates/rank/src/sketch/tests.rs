@@ -104,7 +104,7 @@ fn vector_instructions_give_the_bits_of_portable_code() {
             #[cfg(not(target_arch = "x86_64"))]
             let narrower = None;
             for arch in [Arch::Scalar, Arch::new()].into_iter().chain(narrower) {
-                assert_eq!(weights::Weights::new(query, bits, arch).dot(&codes), Some(expected));
+                assert_eq!(weights::Weights::new(query, bits).dot(arch, &codes), Some(expected));
             }
         }
     }

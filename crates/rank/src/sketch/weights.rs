@@ -16,7 +16,6 @@ struct Chunk([[i8; CHUNK]; 2]);
 
 /// A query's coordinates, laid out for the codes of one width.
 pub struct Weights {
-    arch: Arch,
     /// The last chunk is for the last bytes of the codes, with zeros where it overlaps the one before.
     chunks: Vec<Chunk>,
     code_bytes: usize,
@@ -27,7 +26,7 @@ pub struct Weights {
 }
 
 impl Weights {
-    pub fn new(query: &[i8], bits: Bits, arch: Arch) -> Self {
+    pub fn new(query: &[i8], bits: Bits) -> Self {
         let query = &query[..bits.kept(query.len())];
         let ((low, high), high_factor) = if bits == Bits::Four {
             (query.split_at(query.len() / 2), 1)
@@ -41,7 +40,6 @@ impl Weights {
             chunk
         };
         Self {
-            arch,
             chunks: low
                 .chunks(CHUNK)
                 .zip(high.chunks(CHUNK))
@@ -55,19 +53,12 @@ impl Weights {
 
     /// `None` if there are too few codes or too many. Fast only when inlined into `compiled_for`.
     #[inline(always)]
-    pub fn dot(&self, codes: &[u8]) -> Option<i32> {
+    pub fn dot(&self, arch: Arch, codes: &[u8]) -> Option<i32> {
         if codes.len() != self.code_bytes {
             return None;
         }
-        let mut padded;
-        let codes = if codes.len() < CHUNK {
-            padded = [0; CHUNK];
-            padded[..codes.len()].copy_from_slice(codes);
-            &padded
-        } else {
-            codes
-        };
-        let sum = match self.arch {
+        let codes = if codes.len() < CHUNK { &whole_chunk(codes) } else { codes };
+        let sum = match arch {
             #[cfg(target_arch = "x86_64")]
             Arch::V4(simd) => self.sum_avx512(simd, codes),
             #[cfg(target_arch = "x86_64")]
@@ -102,6 +93,14 @@ impl Weights {
             sum + (0..CHUNK).map(term).sum::<i32>()
         })
     }
+}
+
+/// Out of line, since a call would make the scan's loop save its registers for every entry.
+#[cold]
+fn whole_chunk(codes: &[u8]) -> [u8; CHUNK] {
+    let mut chunk = [0; CHUNK];
+    chunk[..codes.len()].copy_from_slice(codes);
+    chunk
 }
 
 /// The same loop for two register widths.
