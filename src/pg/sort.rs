@@ -13,7 +13,7 @@ use super::node::{Node, Tid};
 use super::table::{Column, Slot};
 use super::value::Value;
 
-const FLOAT8_GREATER: u32 = 674;
+const INT8_GREATER: u32 = 413;
 /// A sorted row has its score, its address, and then the columns that it carries.
 const FIXED: usize = 2;
 
@@ -31,7 +31,7 @@ pub struct Layout {
 impl Layout {
     pub fn new(node: Node, score: Expr) -> Self {
         let mut carried = Vec::new();
-        let mut types = vec![pg_sys::FLOAT8OID, pg_sys::INT8OID];
+        let mut types = vec![pg_sys::INT8OID; FIXED];
         // SAFETY: the plan's targets are target entries, and the slots die with the executor state.
         unsafe {
             let plan = &node.state().ps;
@@ -83,11 +83,11 @@ impl Sorter {
     pub fn new(layout: &Layout, memory_bytes: usize, bound: Option<usize>) -> Self {
         let options =
             if bound.is_some() { pg_sys::TUPLESORT_ALLOWBOUNDED } else { pg_sys::TUPLESORT_NONE };
-        // SAFETY: the one sort key is the first column, a float8. The sort ends once.
+        // SAFETY: the one sort key is the first column, an int8. The sort ends once.
         unsafe {
             let (columns, kilobytes) =
                 ((*layout.input).tts_tupleDescriptor, (memory_bytes / 1024) as i32);
-            let (operator, collation) = (&mut FLOAT8_GREATER.into(), &mut pg_sys::Oid::default());
+            let (operator, collation) = (&mut INT8_GREATER.into(), &mut pg_sys::Oid::default());
             let sort = pg_sys::tuplesort_begin_heap(
                 columns,
                 1,
@@ -111,8 +111,8 @@ impl Sorter {
 
     /// Adds the node's current row.
     pub fn put(&mut self, layout: &Layout, score: f64) {
-        let fixed =
-            [score.to_bits(), layout.node.tid().0].map(|bits| Some(Value::integer(bits as i64)));
+        let fixed = [ordered(score.to_bits() as i64), layout.node.tid().0 as i64]
+            .map(|bits| Some(Value::integer(bits)));
         let carried = layout.carried.iter().map(|&column| layout.node.slot().get(column));
         // SAFETY: the values are those of the layout's columns, and the sort copies them.
         unsafe {
@@ -131,21 +131,23 @@ impl Sorter {
         let Some(left) = self.left.checked_sub(1) else { return Next::End };
         self.left = left;
         let (node, row) = (layout.node, Slot(layout.output, PhantomData));
-        let value = |position: usize| row.get(Column(position as i32 + 1));
+        let value = |position: usize| {
+            let value = row.get(Column(position as i32 + 1))?;
+            Some(if position == 0 { Value::integer(ordered(value.int64())) } else { value })
+        };
         // SAFETY: the row stays in the sort's memory until the next one is read.
         let found = unsafe {
             pg_sys::tuplesort_gettupleslot(self.sort.raw, true, false, layout.output, null_mut())
         };
-        let Some(tid) = found
-            .then(|| value(0))
-            .flatten()
-            .filter(|score| score.float() >= least)
-            .and_then(|_| value(1))
-        else {
+        if found {
+            // Asking for the last column first unpacks all in one go.
+            value(FIXED + layout.carried.len() - 1);
+        }
+        if !found || value(0).is_none_or(|score| score.float() < least) {
             self.left = 0;
             return Next::End;
-        };
-        let tid = Tid(tid.int64() as u64);
+        }
+        let tid = Tid(value(1).expect("a row has an address").int64() as u64);
         let Some(outputs) = &layout.outputs else {
             node.revisit(tid);
             return Next::Row;
@@ -161,6 +163,11 @@ impl Sorter {
         }
         Next::Projected
     }
+}
+
+/// A float's bits as an integer of the same order, or the reverse. PostgreSQL sorts integers faster.
+fn ordered(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) & i64::MAX)
 }
 
 /// # Safety

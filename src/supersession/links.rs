@@ -68,17 +68,20 @@ pub fn check_all(tracked: &Tracked, connection: &Connection) -> Result<()> {
     Ok(())
 }
 
+/// What an event did to a row.
+pub struct Change {
+    pub relinked: bool,
+    /// Whether its id changed.
+    pub renamed: bool,
+    /// False if it is known that no other row names it.
+    pub may_be_named: bool,
+}
+
 /// Settles the rows that a changed row named and names, and checks its link.
-pub fn follow(
-    writer: &Writer,
-    link: &Link,
-    event: &Event,
-    relinked: bool,
-    renamed: bool,
-) -> Result<()> {
-    let tracked = writer.tracked();
+pub fn follow(writer: &Writer, link: &Link, event: &Event, change: Change) -> Result<()> {
+    let (tracked, Change { relinked, renamed, may_be_named }) = (writer.tracked(), change);
     if let Some(old) = event.old {
-        link.id.of(old).map(|id| writer.lock(link.lock_of(&link.id, id)));
+        writer.lock_id(old);
         if let Some(target) = link.column.of(old).filter(|_| relinked) {
             writer.settle(Query::Target, &[Some(target)])?;
         }
@@ -97,11 +100,12 @@ pub fn follow(
         return Err(Refusal::Undated.of(link, &link.id, id));
     }
     writer.lock(link.lock_of(&link.column, target));
-    if writer.settle(Query::Target, &[Some(target)])? == 0 && relinked {
+    if writer.settle(Query::Target, &[Some(target)])?.found == 0 && relinked {
         return Err(Refusal::Missing.of(link, &link.column, target));
     }
     // A row that nothing names closes no cycle.
     if (relinked || renamed)
+        && may_be_named
         && writer.run(Query::AnySource, [Some(id)]).count > 0
         && !chain_ends(writer, link, target)
     {

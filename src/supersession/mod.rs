@@ -11,6 +11,7 @@ mod writer;
 use rank::error::Class;
 use rank::{Error, Result};
 
+use links::Change;
 use sql::Tracked;
 pub use writer::Tracker;
 use writer::{Query, Writer, values};
@@ -61,16 +62,21 @@ pub fn handle(tracker: &Tracker, event: &Event) -> Result<()> {
     {
         writer.settle_old_place(old)?;
     }
+    let mut may_be_named = true;
     if let Some(new) = event.new
         && !writer.settle_place(new)?
         && (tracked.link.is_some()
             || tracked.superseded_at.of(new).is_some()
             || event.old.is_some())
     {
-        writer.settle(Query::Row, &values(&tracked.primary_key, new))?;
+        writer.lock_id(new);
+        may_be_named =
+            writer.settle(Query::Row, &values(&tracked.primary_key, new))?.any_superseded;
     }
     tracked.link.as_ref().map_or(Ok(()), |link| {
-        links::follow(&writer, link, event, changed(&link.column), changed(&link.id))
+        let change =
+            Change { relinked: changed(&link.column), renamed: changed(&link.id), may_be_named };
+        links::follow(&writer, link, event, change)
     })
 }
 

@@ -111,6 +111,11 @@ pub fn values<'a>(
     columns.into_iter().map(|column| column.of(row)).collect()
 }
 
+pub struct Settled {
+    pub found: usize,
+    pub any_superseded: bool,
+}
+
 pub struct Writer<'a> {
     pub tracker: &'a Tracker,
     connection: Connection,
@@ -177,6 +182,15 @@ impl<'a> Writer<'a> {
         is_new
     }
 
+    /// Locks a row's id, if the table has links.
+    pub fn lock_id(&self, row: Row) {
+        if let Some(link) = &self.tracked().link
+            && let Some(id) = link.id.of(row)
+        {
+            self.lock(link.lock_of(&link.id, id));
+        }
+    }
+
     /// The time of a row that has a place among a key's versions, and the key's hash if its types have one.
     fn place(&self, row: Row) -> Option<(i64, Option<i64>)> {
         let (tracked, key) = (self.tracked(), &self.tracked().key);
@@ -228,8 +242,8 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Gives each row that `query` finds its right time. Returns how many it found.
-    pub fn settle(&self, query: Query, arguments: &[Option<Value>]) -> Result<usize> {
+    /// Gives each row that `query` finds its right time.
+    pub fn settle(&self, query: Query, arguments: &[Option<Value>]) -> Result<Settled> {
         let tracked = self.tracked();
         let find = || self.run(query, arguments.iter().copied());
         let mut rows = find();
@@ -273,6 +287,8 @@ impl<'a> Writer<'a> {
                 "A row security policy or a trigger keeps this role from updating that row.",
             ));
         }
-        Ok(rows.count)
+        let any_superseded =
+            (0..rows.count).any(|row| rows.get(row, selected::RIGHT_TIME).is_some());
+        Ok(Settled { found: rows.count, any_superseded })
     }
 }

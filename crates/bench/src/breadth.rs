@@ -113,7 +113,7 @@ fn functions(server: &mut Server) -> Result<()> {
             each("decay_explain(sim, ts, 'fix')") + " WHERE query_id < 50",
             "`jsonb_build_object`",
             each(
-                "jsonb_build_object('score', decay_score(sim, ts, 'fix'), 'sim', sim, 'recency', decay_recency(ts, 6), 'age_hours', date_part('epoch', now() - ts) / 3600, 'half_life_hours', 6, 'alpha', 0.6::float8, 'blend', 'sum', 'curve', 'exp', 'matched', true)",
+                "jsonb_build_object('score', decay_score(sim, ts, 'fix'), 'sim', sim, 'recency', decay_recency(ts, 6), 'age_hours', date_part('epoch', now() - ts) / 3600, 'half_life_hours', 6, 'alpha', 0.6::float8, 'blend', 'sum', 'curve', 'exp', 'matched', true, 'grace_hours', 0::float8, 'min_recency', 0::float8, 'substitutions', jsonb_build_array())",
             ) + " WHERE query_id < 50",
         ),
         (
