@@ -190,12 +190,13 @@ fn soak_killed_server_loses_no_committed_row() {
         db.await_rows(&format!("SELECT count(*) > 20 FROM notes WHERE id >= {next}"), &["t"]);
         std::thread::sleep(Duration::from_millis(random.random_range(0..300)));
         let postmaster = std::fs::read_to_string(cluster.data().join("postmaster.pid")).unwrap();
-        let mut processes = db.rows("SELECT pid FROM pg_stat_activity");
-        processes.extend(postmaster.lines().next().map(String::from));
+        let children = db.rows("SELECT pid FROM pg_stat_activity");
+        // Some children notice the postmaster's death and exit before their turn.
         std::process::Command::new("sh")
             .args(["-c", r#"kill -9 "$@""#, "kill"])
-            .args(processes)
-            .status()
+            .args(postmaster.lines().next())
+            .args(children)
+            .output()
             .unwrap();
         let committed;
         (committed, next) = writing.join().unwrap();
