@@ -94,7 +94,8 @@ impl Db {
     pub fn rows(&mut self, sql: &str) -> Vec<String> {
         let messages = match self.client.simple_query(sql) {
             Ok(messages) => messages,
-            Err(error) => panic!("{error:?}\nin: {sql}"),
+            Err(error) if error.as_db_error().is_some() => panic!("{error:?}\nin: {sql}"),
+            Err(error) => panic!("{error:?}\nin: {sql}\n{}", self.crash_report()),
         };
         let line = |row: &postgres::SimpleQueryRow| {
             (0..row.len()).map(|at| row.get(at).unwrap_or("NULL")).collect::<Vec<_>>().join("|")
@@ -105,6 +106,14 @@ impl Db {
                 if let SimpleQueryMessage::Row(row) = message { Some(line(row)) } else { None }
             })
             .collect()
+    }
+
+    /// What the server logged about its latest crash. The log goes when the tests end.
+    fn crash_report(&self) -> String {
+        std::thread::sleep(Duration::from_secs(1));
+        let log = self.cluster.log();
+        let start = log.rfind("TRAP:").or_else(|| log.rfind("was terminated by"));
+        log[start.unwrap_or(log.len())..].lines().take(30).collect::<Vec<_>>().join("\n")
     }
 
     #[track_caller]

@@ -120,13 +120,25 @@ impl Node {
     #[inline]
     unsafe fn run_unguarded(self, state: *mut pg_sys::ExprState) -> Option<Value<'static>> {
         let mut is_null = false;
-        // SAFETY: this is `ExecEvalExprSwitchContext`.
-        let datum = unsafe {
+        // SAFETY: promised by the caller.
+        Value::new(unsafe { self.call_unguarded(state, &mut is_null) }, is_null)
+    }
+
+    /// # Safety
+    /// As for [`Node::run_unguarded`], and `is_null` must be what the expression expects.
+    #[inline]
+    unsafe fn call_unguarded(
+        self,
+        state: *mut pg_sys::ExprState,
+        is_null: *mut bool,
+    ) -> pg_sys::Datum {
+        // SAFETY: this is `ExecEvalExprSwitchContext`. A compiled expression has a function.
+        unsafe {
+            let run = (*state).evalfunc.unwrap_unchecked();
             memory::within(self.row_memory(), || {
-                Some((*state).evalfunc?(state, self.state().ps.ps_ExprContext, &mut is_null))
-            })?
-        };
-        Value::new(datum, is_null)
+                run(state, self.state().ps.ps_ExprContext, is_null)
+            })
+        }
     }
 
     /// Computes the node's outputs from the current row.
@@ -135,11 +147,14 @@ impl Node {
     /// The node must have a projection.
     pub(super) unsafe fn project(self) -> *mut pg_sys::TupleTableSlot {
         self.start_row();
+        let mut unused = false;
+        // From PostgreSQL 18 on, a projection returns nothing and must get no place to say so.
+        let is_null = if cfg!(feature = "pg18") { null_mut() } else { &raw mut unused };
         // SAFETY: this is `ExecProject`.
         unsafe {
             let state = &raw mut (*self.state().ps.ps_ProjInfo).pi_state;
             pg_sys::ExecClearTuple((*state).resultslot);
-            protect(|| self.run_unguarded(state));
+            protect(|| self.call_unguarded(state, is_null));
             pg_sys::ExecStoreVirtualTuple((*state).resultslot)
         }
     }
