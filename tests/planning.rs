@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use crate::generator::{FORCE, ranking};
-use crate::support::{Db, NOW};
+use crate::support::{Db, NOW, skip};
 
 #[test]
 fn ordinary_plans_win_where_they_are_better() {
@@ -137,5 +137,22 @@ fn explain_says_why_the_index_is_of_no_use() {
                 && notices[0].hint().is_some(),
             "{notices:?}"
         );
+    }
+}
+
+#[test]
+fn scan_gives_the_same_rows_with_compiled_expressions() {
+    let mut db = Db::indexed(5000, 16);
+    db.run(&format!("{}; SET jit = on; SET jit_above_cost = 0", FORCE));
+    if db.one("SELECT pg_jit_available()") == "f" {
+        return skip("the JIT test, because this server has no LLVM");
+    }
+    let score = ranking(&db.embedding(1), "");
+    for outputs in ["id", "*", "id + 1, upper(note_type)"] {
+        let query = format!(
+            "SELECT {outputs} FROM notes WHERE id % 3 > 0 ORDER BY {score} DESC, id LIMIT 20"
+        );
+        assert!(db.rows(&format!("EXPLAIN ANALYZE {query}")).contains(&"JIT:".to_owned()));
+        assert_eq!(db.same_rows(&query).len(), 20);
     }
 }
