@@ -149,7 +149,8 @@ impl Rows {
             Scan::Table(scan) => scan.next(slot),
             Scan::Index(scan) => scan.next(slot),
         };
-        found.then_some(slot)
+        // SAFETY: the slot holds a row. Deforming it whole is cheaper than column by column.
+        found.then_some(slot).inspect(|slot| unsafe { pg_sys::slot_getallattrs(slot.0) })
     }
 }
 
