@@ -82,3 +82,20 @@ fn tenant_partitions_work_in_both_modes() {
     assert!(recall(&mut db, "true", "LIMIT 10") >= 0.95);
     assert!(db.counter(&top(STRANGER, "true", "LIMIT 10"), "Rows from Vector Index") > 0);
 }
+
+#[test]
+fn recent_partition_is_searched_deeper_than_an_old_one() {
+    let mut db = large(Db::new(), 50_000, "SELECT");
+    let middle = db.one("SELECT quote_literal(ts) FROM notes WHERE id = 20000");
+    let bounds =
+        [format!("FROM (MINVALUE) TO ({middle})"), format!("FROM ({middle}) TO (MAXVALUE)")];
+    partition(&mut db, "RANGE (ts)", bounds.into_iter());
+    db.run(&format!("{HNSW}; SET decay.approximate = on"));
+    let plan = db.rows(&format!("EXPLAIN ANALYZE {}", top(STRANGER, "true", "LIMIT 10")));
+    let depths: Vec<usize> = plan
+        .iter()
+        .filter_map(|line| line.split_once("Rows from Vector Index: ")?.1.parse().ok())
+        .collect();
+    assert!(matches!(depths[..], [recent, old] if recent > old && old > 0), "{plan:#?}");
+    assert!(recall(&mut db, "true", "LIMIT 10") >= 0.95);
+}

@@ -18,7 +18,7 @@ const TOLERATED_LOSS: f64 = 0.005;
 const MISS_RATE: f64 = 0.28;
 const MISS_DECAY: f64 = 0.7;
 const SHALLOW_DEPTH_PER_ROW: f64 = 2.0;
-/// A shallower search of a whole table gets lost, however few rows are wanted. Partitions share it.
+/// A shallower search of a whole table gets lost, however few rows are wanted. Old partitions share it.
 const LEAST_DEPTH: f64 = 20.0;
 const LEAST_PARTITION_DEPTH: f64 = 4.0;
 /// The cap is the similarity of a row that the search went this many times past.
@@ -44,11 +44,13 @@ pub struct Nearest<'a> {
 
 impl Nearest<'_> {
     /// How deep to search if this `share` of the winners is beyond the walk's reach.
-    pub fn depth(&self, share: f64, pass_rate: f64) -> f64 {
+    /// No unread row is more recent than `recency`.
+    pub fn depth(&self, share: f64, pass_rate: f64, recency: f64) -> f64 {
         let per_row = (share.min(1.0) * MISS_RATE / TOLERATED_LOSS)
             .powf(1.0 / MISS_DECAY)
             .max(SHALLOW_DEPTH_PER_ROW);
-        let least = (LEAST_DEPTH / self.partitions).max(LEAST_PARTITION_DEPTH);
+        // A lost search sets too low a cap, and that loses most where recent rows are still unread.
+        let least = (LEAST_DEPTH * recency.max(1.0 / self.partitions)).max(LEAST_PARTITION_DEPTH);
         (per_row * self.winners / (pass_rate * self.spec.range_share.min(1.0))).max(least).ceil()
     }
 
@@ -59,7 +61,7 @@ impl Nearest<'_> {
             true => ENTRIES_PER_SEARCH + depth * ENTRIES_PER_DEPTH,
             false => depth / IVFFLAT_FULL_DEPTH * self.table_rows * ENTRIES_PER_IVFFLAT_ROW,
         };
-        cost < entries && self.depth(0.0, pass_rate) * 4.0 <= GREATEST_DEPTH
+        cost < entries && self.depth(0.0, pass_rate, 0.0) * 4.0 <= GREATEST_DEPTH
     }
 
     /// Offers the nearest rows to the judge. Returns the similarity that other rows are taken not to exceed.

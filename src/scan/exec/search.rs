@@ -56,7 +56,7 @@ impl<'a> Search<'a> {
         let (mut share, mut depth) = ((1.0 - lift / DECISIVE_LIFT).max(0.0).powf(1.5), 0.0);
         loop {
             let pass_rate = self.judge.pass_rate();
-            let needed = nearest.depth(share, pass_rate);
+            let needed = nearest.depth(share, pass_rate, self.walk.recency().unwrap_or(0.0));
             if needed <= WORTH_ANOTHER_SEARCH * depth {
                 return Ok(());
             }
