@@ -38,6 +38,7 @@ fn table_rows(
             &contender.name,
             &figure(outcome.millis),
             &against,
+            &figure(outcome.mean_millis),
             &format!("{:.3}", outcome.recall),
         ]);
     }
@@ -47,7 +48,7 @@ fn table_rows(
 fn alternatives(server: &mut Server) -> Result<()> {
     heading(
         "Approximate mode",
-        &["workload", "alpha", "method", "ms", "against approximate", "recall"],
+        &["workload", "alpha", "method", "ms", "against approximate", "mean, ms", "recall"],
     );
     for name in ["busy", "big"] {
         let workload = with_both_indexes(server, name)?;
@@ -84,7 +85,7 @@ fn alternatives(server: &mut Server) -> Result<()> {
 
 fn growth(server: &mut Server) -> Result<()> {
     heading(
-        "Growth over two years of notes, alpha 0.6",
+        "Growth over two years of notes, alpha 0.6, means",
         &["rows", "full scan, ms", "exact, ms", "approximate, ms", "its recall"],
     );
     for (rows, name) in [("10,000", "big_10k"), ("100,000", "big_100k"), ("1,000,000", "big")] {
@@ -95,7 +96,7 @@ fn growth(server: &mut Server) -> Result<()> {
             &workload,
             &[search.exact(), search.approximate(), search.by_hand().sampled()],
         )?;
-        let [exact, approximate, scan] = [0, 1, 2].map(|at| figure(outcomes[at].millis));
+        let [exact, approximate, scan] = [0, 1, 2].map(|at| figure(outcomes[at].mean_millis));
         row(&[rows, &scan, &exact, &approximate, &format!("{:.3}", outcomes[1].recall)]);
     }
     Ok(())
@@ -104,7 +105,15 @@ fn growth(server: &mut Server) -> Result<()> {
 pub fn partitions(server: &mut Server) -> Result<()> {
     heading(
         "24 monthly partitions, alpha 0.6",
-        &["workload", "planning", "method", "ms", "against one table, approximate", "recall"],
+        &[
+            "workload",
+            "planning",
+            "method",
+            "ms",
+            "against one table, approximate",
+            "mean, ms",
+            "recall",
+        ],
     );
     for name in ["big_100k", "big"] {
         let whole = with_both_indexes(server, name)?;

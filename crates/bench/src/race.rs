@@ -30,6 +30,7 @@ pub struct Contender {
 pub struct Outcome {
     /// The median.
     pub millis: f64,
+    pub mean_millis: f64,
     /// The share of the first contender's rows that this one found.
     pub recall: f64,
 }
@@ -216,6 +217,10 @@ pub fn race(
     };
     Ok(results
         .into_iter()
-        .map(|(times, answers)| Outcome { millis: median(times), recall: recall(&answers) })
+        .map(|(times, answers)| Outcome {
+            mean_millis: times.iter().sum::<f64>() / times.len() as f64,
+            millis: median(times),
+            recall: recall(&answers),
+        })
         .collect())
 }
