@@ -176,7 +176,7 @@ fn soak_killed_server_loses_no_committed_row() {
                 let sql = format!(
                     "INSERT INTO notes VALUES ({id}, {}, 'kept', {NOW} - random() * interval '9 days'); {}",
                     id % 50 + 10,
-                    operation(random, true)
+                    operation(random, 30, true)
                 );
                 match writer.batch_execute(&sql) {
                     Ok(()) => committed.push(id),

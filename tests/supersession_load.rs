@@ -9,7 +9,7 @@ use crate::support::Db;
 const LEVELS: [&str; 3] = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
 
 /// A random statement on few enough rows and keys for writers to meet.
-pub fn operation(random: &mut SmallRng, with_links: bool) -> String {
+pub fn operation(random: &mut SmallRng, ids: i32, with_links: bool) -> String {
     let mut maybe = |range: std::ops::Range<i32>, nulls: f64| {
         if random.random_bool(nulls) {
             "NULL".to_owned()
@@ -18,9 +18,9 @@ pub fn operation(random: &mut SmallRng, with_links: bool) -> String {
         }
     };
     let (id, other, patient, day) =
-        (maybe(0..30, 0.0), maybe(0..30, 0.0), maybe(0..4, 0.1), maybe(0..6, 0.05));
+        (maybe(0..ids, 0.0), maybe(0..ids, 0.0), maybe(0..4, 0.1), maybe(0..6, 0.05));
     let (link, ts) = (
-        maybe(0..30, if with_links { 0.6 } else { 1.0 }),
+        maybe(0..ids, if with_links { 0.6 } else { 1.0 }),
         format!("date '2026-01-01' + {day}::int"),
     );
     let insert = format!("INSERT INTO notes VALUES ({id}, {patient}, 'a', {ts}, {link})");
@@ -45,7 +45,8 @@ const CYCLES: &str = "WITH RECURSIVE chain (start, id, steps) AS (SELECT id, rep
 
 #[test]
 fn soak_random_concurrent_writers_always_match_a_recomputation() {
-    for with_links in [false, true] {
+    // With few ids, links often name a row that is gone, and that another writer brings back.
+    for (ids, with_links) in [(30, false), (30, true), (6, true)] {
         let mut db = tracked(Db::new());
         if !with_links {
             db.run("SELECT decay_track_supersession('notes', key => '{patient,topic}')");
@@ -58,7 +59,7 @@ fn soak_random_concurrent_writers_always_match_a_recomputation() {
                     db.run("SET deadlock_timeout = '10ms'");
                     let attempt = |_: &usize| {
                         let statements: Vec<String> = (0..random.random_range(1..3))
-                            .map(|_| operation(random, with_links))
+                            .map(|_| operation(random, ids, with_links))
                             .collect();
                         let outcome = db.batch_execute(&format!(
                             "BEGIN ISOLATION LEVEL {}; {}; COMMIT",
@@ -108,6 +109,26 @@ fn first_two_versions_of_a_key_meet_at_every_isolation_level() {
             db.rows(&format!("{WRONG}; SELECT id FROM notes WHERE superseded_at IS NULL")),
             ["1"]
         );
+    }
+}
+
+#[test]
+fn row_that_arrives_while_its_successor_leaves_ends_current() {
+    let leavings = ["DELETE FROM notes WHERE id = 2", "UPDATE notes SET replaces = NULL"];
+    for (level, leaving) in LEVELS.into_iter().flat_map(|level| leavings.map(|sql| (level, sql))) {
+        let mut db = tracked(Db::new());
+        let mut other = db.session();
+        db.run("INSERT INTO notes (id, ts, replaces) VALUES (1, now(), NULL), (2, now(), 1); DELETE FROM notes WHERE id = 1");
+        db.run("BEGIN; INSERT INTO notes (id, ts) VALUES (1, now())");
+        let second = std::thread::spawn(move || {
+            other.batch_execute(&format!("BEGIN ISOLATION LEVEL {level}; {leaving}; COMMIT"))
+        });
+        db.await_blocking();
+        db.run("COMMIT");
+        let code =
+            second.join().unwrap().err().map(|error| error.code().unwrap().code().to_owned());
+        assert_eq!(db.rows(WRONG), [""; 0], "{level}: {leaving}");
+        assert_eq!(code.as_deref(), (level != LEVELS[0]).then_some("40001"));
     }
 }
 

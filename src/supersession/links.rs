@@ -83,7 +83,7 @@ pub fn follow(writer: &Writer, link: &Link, event: &Event, change: Change) -> Re
     if let Some(old) = event.old {
         writer.lock_id(old);
         if let Some(target) = link.column.of(old).filter(|_| relinked) {
-            writer.settle(Query::Target, &[Some(target)])?;
+            settle_target(writer, link, target)?;
         }
     }
     let Some((new, id)) = event.new.and_then(|new| Some((new, link.id.of(new)?))) else {
@@ -99,8 +99,7 @@ pub fn follow(writer: &Writer, link: &Link, event: &Event, change: Change) -> Re
     if tracked.ts.of(new).is_none() {
         return Err(Refusal::Undated.of(link, &link.id, id));
     }
-    writer.lock(link.lock_of(&link.column, target));
-    if writer.settle(Query::Target, &[Some(target)])?.found == 0 && relinked {
+    if !settle_target(writer, link, target)? && relinked {
         return Err(Refusal::Missing.of(link, &link.column, target));
     }
     // A row that nothing names closes no cycle.
@@ -112,6 +111,13 @@ pub fn follow(writer: &Writer, link: &Link, event: &Event, change: Change) -> Re
         return Err(Refusal::Cycle.of(link, &link.id, id));
     }
     Ok(())
+}
+
+/// Settles the row that a link names. False if there is none; its id is locked even so, since
+/// another writer may be inserting it.
+fn settle_target(writer: &Writer, link: &Link, target: Value) -> Result<bool> {
+    writer.lock(link.lock_of(&link.column, target));
+    Ok(writer.settle(Query::Target, &[Some(target)])?.found > 0)
 }
 
 /// Locks each row along the way, so that two writers cannot each close half a cycle.
