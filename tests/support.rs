@@ -222,8 +222,8 @@ pub fn score(sim: &str, age: &str, note_type: &str, rest: &str) -> String {
     format!("SELECT decay_score({sim}, {NOW} - interval '{age}', {note_type}, {NOW}{rest})")
 }
 
-pub fn repository() -> &'static std::path::Path {
-    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+pub fn repository() -> std::path::PathBuf {
+    std::path::Path::new(&std::env::var_os("CARGO_MANIFEST_DIR").unwrap()).parent().unwrap().into()
 }
 
 /// Says that a test did not run. It writes past the test runner, which hides what passing tests print.

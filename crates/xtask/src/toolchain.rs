@@ -28,7 +28,9 @@ impl Toolchain {
     /// Gets libclang and cargo-pgrx unless they are cached.
     pub fn new() -> Result<Self> {
         let shell = Shell::new()?;
-        shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?);
+        // Asked at run time, since cargo does not rebuild a checkout that was moved or copied.
+        let manifest = env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
+        shell.change_dir(Path::new(&manifest).join("../..").canonicalize()?);
         let tools = Self { cache: shell.create_dir(cache_dir()?)?, shell };
         let sh = &tools.shell;
 
