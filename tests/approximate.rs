@@ -67,6 +67,13 @@ fn hnsw_shortens_the_walk_only_when_asked_and_only_where_it_helps() {
             && db.counter(&query, "Entries Read") < exact_entries / 10
     };
     assert!((1..=20).filter(went_deeper).count() >= 10);
+    // A near row that only the walk can find shows each search to be lost, until the whole walk is cheaper.
+    db.run(&format!(
+        "BEGIN; UPDATE pg_index SET indisready = false WHERE indexrelid = 'nearest'::regclass;
+         INSERT INTO notes (id, note_type, ts, embedding) SELECT 0, 'protocol', max(ts), {STRANGER} FROM notes"
+    ));
+    assert!(db.counter(&query, "Entries Read") > exact_entries / 2);
+    db.run("ROLLBACK");
     db.fails(&top(embedding, "1 / (id / 100000) >= 0", "LIMIT 10"), "22012", "division by zero");
     assert_eq!(db.rows("SELECT name, setting, source FROM pg_settings"), settings);
     assert!(recall(&mut db, "true", "LIMIT 10") >= 0.95);

@@ -7,11 +7,19 @@ use super::round::Round;
 use super::sieve::Candidate;
 use super::{Counts, budget};
 use crate::pg::error;
-use crate::pg::node::{Fetcher, Tid};
+use crate::pg::node::{Fetcher, Program, Tid};
 use crate::pg::sort::Layout;
+use crate::pg::value::Value;
 
 /// Reading the table in order would be faster than the fetches ahead.
 pub struct TooManyFetches;
+
+/// Which of two sources have found a row that the round has kept.
+enum Found {
+    ByWalk { sim: f64 },
+    ByIndex { score: f64 },
+    ByBoth,
+}
 
 pub struct Judge<'a> {
     pub programs: &'a Programs,
@@ -22,9 +30,9 @@ pub struct Judge<'a> {
     table_rows: f64,
     fetched: usize,
     passed: usize,
-    /// Where a vector index is a second source of rows: each row that the round has kept, with
-    /// its score if the walk has not found it.
-    kept: Option<HashMap<Tid, Option<f64>>>,
+    /// The similarity, where a vector index is a second source of rows. Only then is `kept` filled.
+    sim: Option<Program>,
+    kept: HashMap<Tid, Found>,
 }
 
 impl<'a> Judge<'a> {
@@ -44,13 +52,14 @@ impl<'a> Judge<'a> {
             table_rows,
             fetched: 0,
             passed: 0,
-            kept: None,
+            sim: None,
+            kept: HashMap::default(),
         }
     }
 
     /// From now on a row may be offered twice.
-    pub fn expect_repeats(&mut self) {
-        self.kept = Some(HashMap::default());
+    pub fn expect_repeats(&mut self, sim: Program) {
+        self.sim = Some(sim);
     }
 
     /// Offers the node's current row to the round. True if it passed the filter.
@@ -59,12 +68,16 @@ impl<'a> Judge<'a> {
         if !node.passes_filter() {
             return false;
         }
-        if let Some(unreached) = self.kept.as_mut().and_then(|kept| kept.get_mut(&node.tid())) {
-            unreached.take_if(|_| from_walk);
-        } else if let Some((score, kept)) =
-            self.round.consider(node, self.layout).zip(self.kept.as_mut())
-        {
-            kept.insert(node.tid(), (!from_walk).then_some(score));
+        if let Some(found) = self.sim.and_then(|_| self.kept.get_mut(&node.tid())) {
+            if from_walk != matches!(found, Found::ByWalk { .. }) {
+                *found = Found::ByBoth;
+            }
+        } else if let Some((score, sim)) = self.round.consider(node, self.layout).zip(self.sim) {
+            let found = match from_walk {
+                true => Found::ByWalk { sim: node.eval(sim).map_or(f64::NAN, Value::float) },
+                false => Found::ByIndex { score },
+            };
+            self.kept.insert(node.tid(), found);
         }
         true
     }
@@ -78,12 +91,13 @@ impl<'a> Judge<'a> {
     /// How many of the best rows only a vector index has found.
     pub fn unreached_winners(&self) -> usize {
         let cutoff = self.round.cutoff().unwrap_or(f64::NEG_INFINITY);
-        self.kept
-            .iter()
-            .flat_map(HashMap::values)
-            .flatten()
-            .filter(|&&score| score >= cutoff)
-            .count()
+        let wins = |found: &&Found| matches!(found, Found::ByIndex { score } if *score >= cutoff);
+        self.kept.values().filter(wins).count()
+    }
+
+    /// Whether the walk has found a row more similar than `cap`, and the vector index has not.
+    pub fn index_missed_a_row(&self, cap: f64) -> bool {
+        self.kept.values().any(|found| matches!(found, Found::ByWalk { sim } if *sim > cap))
     }
 
     fn fetch(&mut self, candidate: Candidate) {

@@ -3,7 +3,8 @@
 //! A vector index misses some rows, and fewer the deeper it searches. That costs recall only in
 //! winners that the walk does not reach. So a search guesses their share from how much recency
 //! counts, and goes as deep as that demands. Then it counts them, and goes deeper if it guessed too
-//! low. Whenever finishing the walk is cheaper, it does that instead, and is exact.
+//! low, or if the walk shows that the index missed one of the nearest rows. Whenever finishing the
+//! walk is cheaper, it does that instead, and is exact.
 
 use super::judge::Judge;
 use crate::pg::node::Node;
@@ -52,6 +53,11 @@ impl Nearest<'_> {
         // A lost search sets too low a cap, and that loses most where recent rows are still unread.
         let least = (LEAST_DEPTH * recency.max(1.0 / self.partitions)).max(LEAST_PARTITION_DEPTH);
         (per_row * self.winners / (pass_rate * self.spec.range_share.min(1.0))).max(least).ceil()
+    }
+
+    /// How deep to search once a search of this `depth` has got lost.
+    pub fn depth_after_loss(depth: f64) -> f64 {
+        (4.0 * depth).min(GREATEST_DEPTH)
     }
 
     /// Whether a search that deep is cheaper than walking `entries`. One that cannot be as deep

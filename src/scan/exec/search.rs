@@ -47,16 +47,19 @@ impl<'a> Search<'a> {
     }
 
     pub fn approximate(&mut self, nearest: &Nearest) -> Result<(), TooManyFetches> {
-        self.judge.expect_repeats();
+        self.judge.expect_repeats(self.judge.programs.get(nearest.spec.sim));
         // The newest entries show how selective the filter is, and may leave old rows no chance.
         self.walk_while(1.0, |search| search.walk.is_discovering())?;
         self.fetch_some()?;
         let Sieve { mix, least, .. } = *self.sieve;
         let lift = mix.least_similarity(least, 0.0) - mix.least_similarity(least, 1.0);
         let (mut share, mut depth) = ((1.0 - lift / DECISIVE_LIFT).max(0.0).powf(1.5), 0.0);
+        let mut was_lost = false;
         loop {
             let pass_rate = self.judge.pass_rate();
             let needed = nearest.depth(share, pass_rate, self.walk.recency().unwrap_or(0.0));
+            let needed =
+                if was_lost { needed.max(Nearest::depth_after_loss(depth)) } else { needed };
             if needed <= WORTH_ANOTHER_SEARCH * depth {
                 return Ok(());
             }
@@ -70,6 +73,7 @@ impl<'a> Search<'a> {
             let cap = nearest.consult(&mut self.judge, depth);
             self.finish(cap)?;
             share = self.judge.unreached_winners() as f64 / nearest.winners;
+            was_lost = self.judge.index_missed_a_row(cap);
         }
     }
 
