@@ -15,10 +15,10 @@ use crate::pg::value::Value;
 pub struct TooManyFetches;
 
 /// Which of two sources have found a row that the round has kept.
-enum Found {
-    ByWalk { sim: f64 },
-    ByIndex { score: f64 },
-    ByBoth,
+enum FoundBy {
+    Walk { sim: f64 },
+    Index { score: f64 },
+    Both,
 }
 
 pub struct Judge<'a> {
@@ -32,7 +32,7 @@ pub struct Judge<'a> {
     passed: usize,
     /// The similarity, where a vector index is a second source of rows. Only then is `kept` filled.
     sim: Option<Program>,
-    kept: HashMap<Tid, Found>,
+    kept: HashMap<Tid, FoundBy>,
 }
 
 impl<'a> Judge<'a> {
@@ -69,13 +69,13 @@ impl<'a> Judge<'a> {
             return false;
         }
         if let Some(found) = self.sim.and_then(|_| self.kept.get_mut(&node.tid())) {
-            if from_walk != matches!(found, Found::ByWalk { .. }) {
-                *found = Found::ByBoth;
+            if from_walk != matches!(found, FoundBy::Walk { .. }) {
+                *found = FoundBy::Both;
             }
         } else if let Some((score, sim)) = self.round.consider(node, self.layout).zip(self.sim) {
             let found = match from_walk {
-                true => Found::ByWalk { sim: node.eval(sim).map_or(f64::NAN, Value::float) },
-                false => Found::ByIndex { score },
+                true => FoundBy::Walk { sim: node.eval(sim).map_or(f64::NAN, Value::float) },
+                false => FoundBy::Index { score },
             };
             self.kept.insert(node.tid(), found);
         }
@@ -91,13 +91,13 @@ impl<'a> Judge<'a> {
     /// How many of the best rows only a vector index has found.
     pub fn unreached_winners(&self) -> usize {
         let cutoff = self.round.cutoff().unwrap_or(f64::NEG_INFINITY);
-        let wins = |found: &&Found| matches!(found, Found::ByIndex { score } if *score >= cutoff);
+        let wins = |found: &&FoundBy| matches!(found, FoundBy::Index { score } if *score >= cutoff);
         self.kept.values().filter(wins).count()
     }
 
     /// Whether the walk has found a row more similar than `cap`, and the vector index has not.
     pub fn index_missed_a_row(&self, cap: f64) -> bool {
-        self.kept.values().any(|found| matches!(found, Found::ByWalk { sim } if *sim > cap))
+        self.kept.values().any(|found| matches!(found, FoundBy::Walk { sim } if *sim > cap))
     }
 
     fn fetch(&mut self, candidate: Candidate) {
