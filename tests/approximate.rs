@@ -4,6 +4,8 @@ use crate::generator::{FORCE, ranking};
 use crate::support::Db;
 
 pub const HNSW: &str = "CREATE INDEX nearest ON notes USING hnsw (embedding vector_cosine_ops) WITH (m = 12, ef_construction = 32)";
+pub const IVFFLAT: &str =
+    "CREATE INDEX nearest ON notes USING ivfflat (embedding vector_cosine_ops) WITH (lists = 200)";
 const FROM_INDEX: &str = "Rows from Vector Index";
 
 /// A table large enough for a vector index to pay. Its best recent rows score about 0.55, so an
@@ -98,11 +100,7 @@ fn hnsw_shortens_the_walk_only_when_asked_and_only_where_it_helps() {
 
 #[test]
 fn ivfflat_serves_too() {
-    let mut db = large(
-        Db::new(),
-        40_000,
-        "CREATE INDEX nearest ON notes USING ivfflat (embedding vector_cosine_ops) WITH (lists = 200)",
-    );
+    let mut db = large(Db::new(), 40_000, IVFFLAT);
     assert!(recall(&mut db, "true", "LIMIT 10") >= 0.95);
     let query = top(STRANGER, "true", "LIMIT 10");
     assert!(db.counter(&query, FROM_INDEX) > 0 && db.counter(&query, "Entries Read") < 4000);

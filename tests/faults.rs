@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rand::prelude::*;
 
-use crate::approximate::{HNSW, STRANGER, large, top};
+use crate::approximate::{HNSW, IVFFLAT, STRANGER, large, top};
 use crate::generator::{FORCE, effort, ranking};
 use crate::supersession::{WRONG, tracked};
 use crate::supersession_load::operation;
@@ -13,6 +13,8 @@ use crate::support::{Db, NOW, server, server_with};
 
 const RANDOM_VECTOR: &str =
     "(SELECT array_agg(random() - 0.5) FROM generate_series(1, 32) WHERE id IS NOT NULL)::vector";
+const VACUUM: &str = "VACUUM (INDEX_CLEANUP on) notes";
+const REINDEX: &str = "REINDEX INDEX CONCURRENTLY sketches";
 
 /// Sets a flag when dropped, so that one thread's failure stops the others.
 struct Stop<'a>(&'a AtomicBool);
@@ -24,9 +26,22 @@ impl Drop for Stop<'_> {
 }
 
 #[test]
-fn soak_readers_beside_writers_vacuum_and_reindex_always_match_the_unindexed_plan() {
+fn soak_readers_beside_writers_match_the_unindexed_plan_with_hnsw() {
+    // VACUUM repairs the graph around each dead row. Without a rebuild it falls ever further behind.
+    let rebuild = "REINDEX INDEX CONCURRENTLY nearest";
+    read_beside_writers(HNSW, &[rebuild, VACUUM, REINDEX]);
+}
+
+/// IVFFlat is quick to vacuum, so here readers meet far more deleted pages.
+#[test]
+fn soak_readers_beside_writers_match_the_unindexed_plan_with_ivfflat() {
+    read_beside_writers(IVFFLAT, &[VACUUM, VACUUM, VACUUM, REINDEX]);
+}
+
+/// Two readers, one writer, and a session that runs the `chores` in turn.
+fn read_beside_writers(vector_index: &str, chores: &[&str]) {
     // Its own server, so that no other test's snapshot keeps VACUUM from deleting pages.
-    let mut db = large(Db::on(&server()), 25_000, HNSW);
+    let mut db = large(Db::on(&server()), 25_000, vector_index);
     db.run("CREATE SEQUENCE ids START 100000");
     let (stop, end) =
         (AtomicBool::new(false), Instant::now() + Duration::from_secs(effort(8, 600) as u64));
@@ -58,16 +73,6 @@ fn soak_readers_beside_writers_vacuum_and_reindex_always_match_the_unindexed_pla
         ];
         changes.choose(random).unwrap().clone()
     };
-    let maintain = |random: &mut SmallRng| {
-        [
-            "VACUUM (INDEX_CLEANUP on) notes",
-            "VACUUM (INDEX_CLEANUP on) notes",
-            "REINDEX INDEX CONCURRENTLY sketches",
-        ]
-        .choose(random)
-        .unwrap()
-        .to_string()
-    };
     let read = |db: &mut Db, random: &mut SmallRng| {
         let (alpha, age) =
             ([0.2, 0.6, 0.95].choose(random).unwrap(), random.random_range(-20_000..50_000).max(0));
@@ -87,27 +92,32 @@ fn soak_readers_beside_writers_vacuum_and_reindex_always_match_the_unindexed_pla
         );
         assert_eq!((approximate.len(), exact), (10, db.unindexed(&query("true"))));
         db.run("ROLLBACK");
-        usize::from(indexed)
+        indexed
     };
-    let compared: usize = std::thread::scope(|scope| {
+    let [writes, chores_done, compared, also_compared] = std::thread::scope(|scope| {
         let threads = [0, 1, 2, 3].map(|role| {
             let (mut db, stop) = (db.session(), &stop);
             scope.spawn(move || {
-                let (_stop, random, mut compared) =
+                let (_stop, random, mut count) =
                     (Stop(stop), &mut SmallRng::seed_from_u64(role), 0);
                 while !stop.load(Relaxed) && Instant::now() < end {
                     match role {
                         0 => db.run(&write(random)),
-                        1 => db.run(&maintain(random)),
-                        _ => compared += read(&mut db, random),
+                        1 => db.run(chores[count % chores.len()]),
+                        _ if read(&mut db, random) => {}
+                        _ => continue,
                     }
+                    count += 1;
                 }
-                compared
+                count
             })
         });
-        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+        threads.map(|thread| thread.join().unwrap())
     });
-    println!("{compared} indexed queries compared");
+    let compared = compared + also_compared;
+    println!(
+        "{compared} indexed queries compared, beside {writes} writes and {chores_done} chores"
+    );
     assert!(compared > 0);
     db.run("CREATE EXTENSION amcheck; SELECT bt_index_parent_check('sketches', heapallindexed => true)");
 }
