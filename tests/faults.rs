@@ -92,7 +92,7 @@ fn read_beside_writers(vector_index: &str, chores: &[&str]) {
         );
         assert_eq!((approximate.len(), exact), (10, db.unindexed(&query("true"))));
         db.run("ROLLBACK");
-        indexed
+        usize::from(indexed)
     };
     let [writes, chores_done, compared, also_compared] = std::thread::scope(|scope| {
         let threads = [0, 1, 2, 3].map(|role| {
@@ -101,13 +101,17 @@ fn read_beside_writers(vector_index: &str, chores: &[&str]) {
                 let (_stop, random, mut count) =
                     (Stop(stop), &mut SmallRng::seed_from_u64(role), 0);
                 while !stop.load(Relaxed) && Instant::now() < end {
-                    match role {
-                        0 => db.run(&write(random)),
-                        1 => db.run(chores[count % chores.len()]),
-                        _ if read(&mut db, random) => {}
-                        _ => continue,
-                    }
-                    count += 1;
+                    count += match role {
+                        0 => {
+                            db.run(&write(random));
+                            1
+                        }
+                        1 => {
+                            db.run(chores[count % chores.len()]);
+                            1
+                        }
+                        _ => read(&mut db, random),
+                    };
                 }
                 count
             })
