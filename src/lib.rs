@@ -3,6 +3,7 @@
 //! `api` holds the SQL functions, `scan` the indexed plan, `config` reads the configuration tables, and `pg` wraps
 //! PostgreSQL's C interface. The mathematics is in the `rank` crate.
 
+mod am;
 mod api;
 mod arguments;
 mod config;

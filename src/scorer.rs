@@ -61,7 +61,7 @@ impl<T: Copy> Spellings<T> {
         learn: impl FnOnce(&str) -> T,
     ) -> T {
         let long = key.is_none().then(|| note_type.bytes());
-        if let Some(known) = long.and_then(|bytes| self.long.get(bytes)) {
+        if let Some(known) = long.as_deref().and_then(|bytes| self.long.get(bytes)) {
             return *known;
         }
         let meaning = learn(&if self.column == TypeColumn::Enum {

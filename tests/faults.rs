@@ -7,8 +7,8 @@ use rand::prelude::*;
 
 use crate::approximate::{HNSW, IVFFLAT, STRANGER, large, top};
 use crate::generator::{FORCE, effort, ranking};
+use crate::supersession::load::operation;
 use crate::supersession::{WRONG, tracked};
-use crate::supersession_load::operation;
 use crate::support::{Db, NOW, server, server_with};
 
 const RANDOM_VECTOR: &str =

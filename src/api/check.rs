@@ -3,14 +3,18 @@
 use rank::Result;
 use rank::name::fold;
 
-use crate::pg::call::Call;
+use crate::pg::call::{Call, export};
+
+export! {
+    "decay_is_near_miss" => is_near_miss,
+}
 
 /// Longer names are compared by their starts, since the distance takes quadratic time.
 const MAX_CHARACTERS: usize = 100;
 
 /// Whether two names differ by no more than a slip of the keyboard.
 pub fn is_near_miss(call: &Call) -> Result<bool> {
-    let name = |position| {
+    let name = |position| -> Result<String> {
         Ok(fold(&call.required(position, "name")?.text())
             .chars()
             .take(MAX_CHARACTERS)

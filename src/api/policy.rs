@@ -6,7 +6,15 @@ use rank::{Result, name};
 use serde_json::Value as Json;
 
 use crate::config;
-use crate::pg::call::Call;
+use crate::pg::call::{Call, export};
+
+export! {
+    "decay_policy" => policy,
+    "decay_complete_policy" => complete,
+    "decay_name_key" => name_key,
+    "decay_valid_profile" => valid_profile,
+    "decay_valid_half_life" => valid_half_life,
+}
 
 pub fn policy(call: &Call) -> Result<Json> {
     Ok(config::read(call.schema(), &call.required(0, "profile")?.text())?.to_json())

@@ -12,11 +12,20 @@ use serde_json::{Value as Json, json};
 use super::guard;
 use super::parsed::Parsed;
 use crate::arguments::{NOTE_TYPE, NOW, SIM, Source, TS, checked_now};
-use crate::pg::call::Call;
+use crate::pg::call::{Call, export};
 use crate::pg::session::View;
 use crate::pg::support::{Advice, Simplification};
 use crate::pg::value::Value;
 use crate::scorer::{Scorer, Scorers, TypeColumn};
+
+export! {
+    "decay_score" => score,
+    "decay_score_with" => score_with,
+    "decay_explain" => explain,
+    "decay_recency" => recency,
+    "decay_similarity" => similarity,
+    "decay_support" => support,
+}
 
 /// What one place in a query remembers between rows.
 struct Site {

@@ -1,12 +1,16 @@
 //! `decay_sketch`
 
+use quant::sketch::{self, Bits};
 use rank::error::Class;
-use rank::sketch::{self, Bits};
 use rank::{Error, Result};
 
-use crate::pg::call::Call;
+use crate::pg::call::{Call, export};
 use crate::pg::catalog;
 use crate::pg::vector::VectorType;
+
+export! {
+    "decay_sketch" => sketch,
+}
 
 pub fn sketch(call: &Call) -> Result<Option<Vec<u8>>> {
     let vector_type = call.with_site(argument_type, |vector_type| Ok(*vector_type))?;

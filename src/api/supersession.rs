@@ -6,9 +6,15 @@ use rank::error::Class;
 use rank::{Error, Result};
 
 use super::guard;
-use crate::pg::call::Call;
+use crate::pg::call::{Call, export};
 use crate::pg::value::{Nothing, Value};
 use crate::supersession::{self, Tracker};
+
+export! {
+    "decay_current" => current,
+    "decay_supersede" => trigger,
+    "decay_fill" => fill,
+}
 
 pub fn current(call: &Call) -> Result<bool> {
     call.with_site(|call| guard::check_zone(call.arg_exprs().first()), |()| Ok(()))?;

@@ -6,7 +6,11 @@ use rank::name::Keyword;
 use rank::timestamp::{self, OnError, Zone};
 
 use super::parsed::Parsed;
-use crate::pg::call::Call;
+use crate::pg::call::{Call, export};
+
+export! {
+    "decay_timestamp" => timestamp,
+}
 
 /// PostgreSQL counts from 2000.
 const EPOCH: Micros = 946_684_800_000_000;

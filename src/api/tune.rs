@@ -12,11 +12,18 @@ use super::guard;
 use crate::arguments::checked_now;
 use crate::config;
 use crate::pg::aggregate::State;
-use crate::pg::call::Call;
+use crate::pg::call::{Call, export};
 use crate::pg::support::Located;
 use crate::pg::value::Value;
 use crate::pg::{error, types};
 use crate::scorer::{Spellings, TypeColumn};
+
+export! {
+    "decay_evaluate_step" => evaluate_step,
+    "decay_evaluate_result" => evaluate_result,
+    "decay_tune_step" => tune_step,
+    "decay_tune_result" => tune_result,
+}
 
 const QUERY_ID: usize = 1;
 
@@ -35,7 +42,7 @@ impl QueryIds {
         let id = call
             .arg(QUERY_ID)
             .ok_or_else(|| Error::null("query_id", "Give each row the id of its query."))?;
-        if self.numeric { work(&(id.int64() ^ i64::MIN).to_be_bytes()) } else { work(id.bytes()) }
+        if self.numeric { work(&(id.int64() ^ i64::MIN).to_be_bytes()) } else { work(&id.bytes()) }
     }
 }
 
@@ -100,7 +107,7 @@ pub fn tune_step(call: &Call) -> Result<State> {
     call.step(
         || Tuning::new(call, options),
         |state| {
-            if options.map(Value::bytes) != state.options.as_deref() {
+            if options.map(Value::bytes).as_deref() != state.options.as_deref() {
                 return Err(differs("options"));
             }
             let sim = checked_similarity(call.arg(2).map(Value::float))?;

@@ -1,62 +1,84 @@
 //! The state of an aggregate, as the `internal` first argument of its functions.
 
+use std::any::TypeId;
+
 use pgrx::pg_sys;
 use rank::Result;
 use serde_json::Value as Json;
 
 use super::call::Call;
 use super::expr::Expr;
-use super::value::{Output, Value};
+use super::value::Output;
 use super::{list, memory};
 
+#[repr(C)]
 struct Stage<S> {
+    /// That of `S`. It comes first, so that it can be read before `S` is known to be right.
+    rust_type: TypeId,
     gathering: Option<S>,
     result: Option<Json>,
 }
 
 /// What a transition function returns.
-pub struct State(Value<'static>);
+pub struct State(pg_sys::Datum);
 
 impl Output for State {
     #[inline]
-    fn into_value(self) -> Option<Value<'static>> {
+    fn into_result(self) -> Option<pg_sys::Datum> {
         Some(self.0)
     }
 }
 
 impl Call {
+    #[inline]
+    fn stage<S: 'static>(&self) -> Option<*mut Stage<S>> {
+        let state = self.arg(0)?;
+        assert!(state.sql_type().oid() == pg_sys::INTERNALOID, "not an aggregate's state");
+        // SAFETY: only an aggregate can pass an `internal`, and it passes what `step` returned last.
+        assert!(unsafe { *state.0.cast_mut_ptr::<TypeId>() } == TypeId::of::<S>());
+        Some(state.0.cast_mut_ptr())
+    }
+
     /// Runs `work` on the aggregate's state. An aggregate's functions must all use the same `S`.
     #[inline]
-    pub fn step<S>(
+    pub fn step<S: 'static>(
         &self,
         init: impl FnOnce() -> Result<S>,
         work: impl FnOnce(&mut S) -> Result<()>,
     ) -> Result<State> {
         // SAFETY: only an aggregate can pass an `internal`, and it passes what this returned last.
         unsafe {
-            let state = match self.arg(0) {
-                Some(state) => state.0.cast_mut_ptr::<Stage<S>>(),
+            let state = match self.stage::<S>() {
+                Some(stage) => stage,
                 None => {
                     let mut context = std::ptr::null_mut();
                     assert!(
                         pg_sys::AggCheckCallContext(self.0, &mut context) != 0,
                         "not called by an aggregate"
                     );
-                    memory::attach(context, Stage { gathering: Some(init()?), result: None })
+                    memory::attach(
+                        context,
+                        Stage {
+                            rust_type: TypeId::of::<S>(),
+                            gathering: Some(init()?),
+                            result: None,
+                        },
+                    )
                 }
             };
             work((*state).gathering.as_mut().expect("no row follows the result"))?;
-            Ok(State(Value::new(state.into(), false).expect("not null")))
+            Ok(State(state.into()))
         }
     }
 
     /// Turns the state into the aggregate's result. `None` if there were no rows. The result is
     /// kept, because a rescan of a hashed aggregate asks for it again.
-    pub fn finish<S>(&self, finish: impl FnOnce(S) -> Result<Json>) -> Result<Option<Json>> {
+    pub fn finish<S: 'static>(
+        &self,
+        finish: impl FnOnce(S) -> Result<Json>,
+    ) -> Result<Option<Json>> {
         // SAFETY: as for `step`.
-        let Some(stage) =
-            self.arg(0).map(|state| unsafe { &mut *state.0.cast_mut_ptr::<Stage<S>>() })
-        else {
+        let Some(stage) = self.stage::<S>().map(|stage| unsafe { &mut *stage }) else {
             return Ok(None);
         };
         if let Some(state) = stage.gathering.take() {

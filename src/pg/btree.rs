@@ -110,6 +110,7 @@ impl BTree {
                     _ => 8,
                 },
                 by_value: column.attbyval,
+                sql_type: super::value::Type::of(column.atttypid),
             });
             let comparator = |column: usize| Comparator {
                 function: pg_sys::index_getprocinfo(raw, column as i16 + 1, 1),

@@ -23,6 +23,9 @@ pub fn raise(error: Error) -> ! {
         Class::Retry => Code::ERRCODE_T_R_SERIALIZATION_FAILURE,
         Class::WrongState => Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
         Class::LimitExceeded => Code::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+        Class::OutOfMemory => Code::ERRCODE_OUT_OF_MEMORY,
+        Class::Unsupported => Code::ERRCODE_FEATURE_NOT_SUPPORTED,
+        Class::DamagedIndex => Code::ERRCODE_INDEX_CORRUPTED,
     };
     resume_unwind(Box::new(report(code, &error.0.message, &error.0.hint)))
 }

@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::catalog::{self, Symbol};
 use super::list;
-use super::value::Value;
+use super::value::{Type, Value};
 
 /// An expression in a query or a plan.
 #[derive(Clone, Copy)]
@@ -115,7 +115,10 @@ impl Expr {
     pub fn constant(self) -> Option<Option<Value<'static>>> {
         // SAFETY: the struct fits the tag.
         let constant = unsafe { self.cast::<pg_sys::Const>(NodeTag::T_Const) }?;
-        Some(Value::new(constant.constvalue, constant.constisnull))
+        // SAFETY: a constant holds a value of its type.
+        Some(unsafe {
+            Value::new(constant.constvalue, constant.constisnull, Type::of(constant.consttype))
+        })
     }
 
     /// Whether this is a parameter that a client or PL/pgSQL binds.

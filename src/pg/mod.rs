@@ -6,6 +6,7 @@
 //! declaration or a catalog check gives it.
 
 pub mod aggregate;
+pub mod am;
 pub mod btree;
 pub mod buffer;
 pub mod call;
@@ -13,6 +14,7 @@ pub mod catalog;
 pub mod custom_scan;
 pub mod error;
 pub mod expr;
+mod install;
 pub mod list;
 pub mod memory;
 pub mod node;
@@ -42,19 +44,3 @@ pub mod types {
 }
 
 const _: () = assert!(cfg!(all(target_endian = "little", target_pointer_width = "64")));
-
-pgrx::pg_module_magic!(name, version);
-
-// Each file requires the one before, so that the install script is always the same.
-pgrx::extension_sql_file!("../../sql/config.sql", name = "config", bootstrap);
-pgrx::extension_sql_file!("../../sql/scoring.sql", name = "scoring", requires = ["config"]);
-pgrx::extension_sql_file!("../../sql/sketch.sql", name = "sketch", requires = ["scoring"]);
-pgrx::extension_sql_file!("../../sql/timestamp.sql", name = "timestamp", requires = ["sketch"]);
-pgrx::extension_sql_file!("../../sql/tuning.sql", name = "tuning", requires = ["timestamp"]);
-pgrx::extension_sql_file!("../../sql/columns.sql", name = "columns", requires = ["tuning"]);
-pgrx::extension_sql_file!(
-    "../../sql/supersession.sql",
-    name = "supersession",
-    requires = ["columns"]
-);
-pgrx::extension_sql_file!("../../sql/check.sql", name = "check", requires = ["supersession"]);

@@ -9,7 +9,7 @@ use super::error::protect;
 use super::expr::Expr;
 use super::memory::{self, Memory, Scoped};
 use super::table::{self, IndexScan, Slot, TableScan};
-use super::value::Value;
+use super::value::{Type, Value};
 
 unsafe extern "C-unwind" {
     /// Without pgrx's guard, for loops that have one of their own around them.
@@ -121,7 +121,18 @@ impl Node {
     unsafe fn run_unguarded(self, state: *mut pg_sys::ExprState) -> Option<Value<'static>> {
         let mut is_null = false;
         // SAFETY: promised by the caller.
-        Value::new(unsafe { self.call_unguarded(state, &mut is_null) }, is_null)
+        unsafe {
+            let datum = self.call_unguarded(state, &mut is_null);
+            Value::new(
+                datum,
+                is_null,
+                if (*state).flags & 1 == 1 {
+                    Type::INT8
+                } else {
+                    Type::of(pg_sys::exprType((*state).expr.cast()))
+                },
+            )
+        }
     }
 
     /// # Safety
@@ -171,7 +182,13 @@ impl Node {
                 &mut by_value,
             );
             self.eval(program).and_then(|value| {
-                memory.within(|| Value::new(copy_datum(value.0, by_value, length.into()), false))
+                memory.within(|| {
+                    Value::new(
+                        copy_datum(value.0, by_value, length.into()),
+                        false,
+                        value.sql_type(),
+                    )
+                })
             })
         }
     }

@@ -4,7 +4,7 @@
 use pgrx::pg_sys::{self, BlockNumber};
 
 use super::node::Tid;
-use super::value::Value;
+use super::value::{Type, Value};
 
 pub(super) const PAGE_BYTES: usize = pg_sys::BLCKSZ as usize;
 const PAGE_HEADER_BYTES: usize = 24;
@@ -151,7 +151,9 @@ impl Entry<'_> {
 
     #[inline]
     fn value_at(self, at: usize) -> Value<'static> {
-        Value::new(self.0[at..].as_ptr().into(), false).expect("not null")
+        // SAFETY: a variable-length value starts there.
+        unsafe { Value::new(self.0[at..].as_ptr().into(), false, Type::of(pg_sys::TEXTOID)) }
+            .expect("not null")
     }
 }
 
@@ -162,6 +164,7 @@ pub(super) struct Storage {
     pub length: i16,
     pub align: usize,
     pub by_value: bool,
+    pub sql_type: Type,
 }
 
 /// An entry up to its time column. Neighbours mostly share these bytes, and then their time and
@@ -239,13 +242,20 @@ impl Head {
     pub fn value(&self, column: usize) -> Option<Value<'_>> {
         let (start, storage) = self.starts[column]?;
         if !storage.by_value {
-            return Value::new(self.words.as_ptr().cast::<u8>().wrapping_add(start).into(), false);
+            // SAFETY: the column starts there.
+            return unsafe {
+                Value::new(
+                    self.words.as_ptr().cast::<u8>().wrapping_add(start).into(),
+                    false,
+                    storage.sql_type,
+                )
+            };
         }
         // PostgreSQL extends the sign of a value that is narrower than a datum.
         let unused = 64 - 8 * storage.length as usize;
-        Some(Value::integer(
-            ((self.words[start / 8] >> (8 * (start % 8)) << unused) as i64) >> unused,
-        ))
+        let datum = ((self.words[start / 8] >> (8 * (start % 8)) << unused) as i64) >> unused;
+        // SAFETY: the datum is the value itself.
+        unsafe { Value::new(datum.into(), false, storage.sql_type) }
     }
 
     /// The time of an entry that this head fits: microseconds, or days for a `date`.
@@ -260,6 +270,9 @@ impl Head {
     /// The sketch of an entry that this head fits.
     #[inline(always)]
     pub fn sketch<'a>(&self, entry: Entry<'a>) -> Option<&'a [u8]> {
-        Some(entry.value_at(entry.variable_start(self.sketch?, 4)).bytes())
+        match entry.value_at(entry.variable_start(self.sketch?, 4)).bytes() {
+            std::borrow::Cow::Borrowed(bytes) => Some(bytes),
+            _ => Some(&[]),
+        }
     }
 }

@@ -11,7 +11,7 @@ use super::list;
 use super::memory::Scoped;
 use super::node::{Node, Tid};
 use super::table::{Column, Slot};
-use super::value::Value;
+use super::value::{Type, Value};
 
 const INT8_GREATER: u32 = 413;
 /// A sorted row has its score, its address, and then the columns that it carries.
@@ -43,7 +43,7 @@ impl Layout {
                 let column = expr
                     .cast::<pg_sys::Var>(NodeTag::T_Var)
                     .filter(|column| column.varattno > 0)?;
-                carried.push(Column(column.varattno.into()));
+                carried.push(Column(column.varattno.into(), Type::of(column.vartype)));
                 types.push(column.vartype);
                 Some(types.len() - 1)
             };
@@ -132,7 +132,7 @@ impl Sorter {
         self.left = left;
         let (node, row) = (layout.node, Slot(layout.output, PhantomData));
         let value = |position: usize| {
-            let value = row.get(Column(position as i32 + 1))?;
+            let value = row.get(Column(position as i32 + 1, Type::INT8))?;
             Some(if position == 0 { Value::integer(ordered(value.int64())) } else { value })
         };
         // SAFETY: the row stays in the sort's memory until the next one is read.

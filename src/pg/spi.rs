@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, Oid};
 use super::error::protect;
 use super::memory::Scoped;
 use super::settings;
-use super::value::{Value, encode};
+use super::value::{Type, Value, encode};
 
 // Without pgrx's guard, since users' triggers run under these.
 unsafe extern "C-unwind" {
@@ -148,7 +148,11 @@ impl Rows {
                 column as i32 + 1,
                 &mut is_null,
             );
-            Value::new(datum, is_null)
+            Value::new(
+                datum,
+                is_null,
+                Type::of(pg_sys::SPI_gettypeid(table.tupdesc, column as i32 + 1)),
+            )
         }
     }
 }

@@ -5,14 +5,14 @@ use pgrx::pg_sys::{self, NodeTag};
 use super::call::Call;
 use super::expr::Expr;
 use super::list;
-use super::value::{Output, Value, decode_c};
+use super::value::{Output, decode_c};
 
 /// A support function's advice. Having none is not NULL.
 pub struct Advice(pub Option<Expr>);
 
 impl Output for Advice {
-    fn into_value(self) -> Option<Value<'static>> {
-        Value::new(self.0.map_or(std::ptr::null_mut(), Expr::raw).into(), false)
+    fn into_result(self) -> Option<pg_sys::Datum> {
+        Some(self.0.map_or(std::ptr::null_mut(), Expr::raw).into())
     }
 }
 

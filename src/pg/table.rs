@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::memory::Scoped;
 use super::session::active_snapshot;
-use super::value::{Output, Value};
+use super::value::{Output, Type, Value};
 
 const LOCK: pg_sys::LOCKMODE = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
 const FORWARD: pg_sys::ScanDirection::Type = pg_sys::ScanDirection::ForwardScanDirection;
@@ -19,7 +19,7 @@ pub struct Slot<'a>(pub(super) *mut pg_sys::TupleTableSlot, pub(super) PhantomDa
 
 /// The position of a column whose type is known.
 #[derive(Clone, Copy)]
-pub struct Column(pub(super) i32);
+pub struct Column(pub(super) i32, pub(super) Type);
 
 impl<'a> Slot<'a> {
     pub fn get(self, column: Column) -> Option<Value<'a>> {
@@ -29,7 +29,7 @@ impl<'a> Slot<'a> {
             if i32::from((*self.0).tts_nvalid) < column.0 {
                 pg_sys::slot_getsomeattrs_int(self.0, column.0);
             }
-            Value::new(*(*self.0).tts_values.add(at), *(*self.0).tts_isnull.add(at))
+            Value::new(*(*self.0).tts_values.add(at), *(*self.0).tts_isnull.add(at), column.1)
         }
     }
 }
@@ -68,7 +68,7 @@ impl Table {
             let columns = (*self.0.raw).rd_att;
             let number = pg_sys::SPI_fnumber(columns, name.as_ptr());
             (number > 0 && pg_sys::SPI_gettypeid(columns, number) == expected)
-                .then_some(Column(number))
+                .then_some(Column(number, Type::of(expected)))
         }
     }
 
@@ -100,7 +100,7 @@ impl Table {
                 1,
                 strategy,
                 pg_sys::F_BYTEAEQ.into(),
-                key.into_value()?.0,
+                key.into_result()?,
             );
             let scan =
                 IndexScan::begin(self.0.raw, index, active_snapshot(), &mut [equal], &mut []);

@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::call::Call;
 use super::memory::Scoped;
-use super::value::{Value, decode_c, encode};
+use super::value::{Type, Value, decode_c, encode};
 
 unsafe extern "C-unwind" {
     fn get_partition_parent(partition: Oid, even_if_detached: bool) -> Oid;
@@ -60,6 +60,7 @@ pub struct Column {
     pub name: String,
     /// Under any domains.
     pub sql_type: Oid,
+    storage: Type,
     is_domain: bool,
     number: i32,
     collation: Oid,
@@ -71,8 +72,10 @@ impl Column {
     pub fn of<'a>(&self, row: Row) -> Option<Value<'a>> {
         let mut is_null = false;
         // SAFETY: the row is of this column's table.
-        let datum = unsafe { pg_sys::SPI_getbinval(row.0, row.1, self.number, &mut is_null) };
-        Value::new(datum, is_null)
+        unsafe {
+            let datum = pg_sys::SPI_getbinval(row.0, row.1, self.number, &mut is_null);
+            Value::new(datum, is_null, self.storage)
+        }
     }
 
     /// SQL for this column of `row`. Operators on enums do not take domains.
@@ -141,10 +144,7 @@ impl Column {
 
     /// A value of this column as text.
     pub fn show(&self, value: Value) -> String {
-        let (mut function, mut is_variable) = (pg_sys::InvalidOid, false);
-        // SAFETY: a plain cache look-up.
-        unsafe { pg_sys::getTypeOutputInfo(self.sql_type, &mut function, &mut is_variable) };
-        value.output(function.into()).into_owned()
+        value.label().into_owned()
     }
 }
 
@@ -183,6 +183,7 @@ impl Definition {
                 Some(Column {
                     name,
                     sql_type,
+                    storage: Type::of(sql_type),
                     is_domain: sql_type != attribute.atttypid,
                     number: number.into(),
                     collation,

@@ -4,20 +4,91 @@ use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char};
 use std::marker::PhantomData;
 
-use pgrx::{IntoDatum, pg_sys, varlena};
+use pgrx::pg_sys::{self, Oid};
+use pgrx::{IntoDatum, varlena};
 use rank::error::{Class, excerpt};
 use rank::{Error, Result};
 
 const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 
-/// A value that is not NULL. See the module's parent for the rule on reading it.
+/// A SQL type under any domains, and how its values are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Type {
+    oid: Oid,
+    /// In bytes; -1 for a variable length, and -2 for a C string.
+    length: i16,
+    by_value: bool,
+}
+
+impl Type {
+    pub const INT8: Self = Self { oid: pg_sys::INT8OID, length: 8, by_value: true };
+
+    pub fn of(oid: Oid) -> Self {
+        match oid {
+            // The catalog is not asked about the types that scoring takes.
+            pg_sys::FLOAT8OID | pg_sys::TIMESTAMPTZOID | pg_sys::INT8OID | pg_sys::INTERNALOID => {
+                Self { oid, ..Self::INT8 }
+            }
+            pg_sys::TEXTOID | pg_sys::JSONBOID => Self { oid, length: -1, by_value: false },
+            _ => {
+                let (mut length, mut by_value) = (0, false);
+                // SAFETY: a plain cache look-up.
+                unsafe { pg_sys::get_typlenbyval(oid, &mut length, &mut by_value) };
+                Self { oid: super::catalog::base_type(oid), length, by_value }
+            }
+        }
+    }
+
+    pub fn oid(self) -> Oid {
+        self.oid
+    }
+
+    /// In bytes; -1 for a variable length, and -2 for a C string.
+    pub fn length(self) -> i16 {
+        self.length
+    }
+
+    /// Whether a datum is the value itself, and not a pointer to it.
+    pub fn is_by_value(self) -> bool {
+        self.by_value
+    }
+}
+
+/// A value that is not NULL, and that borrows the memory it points to. It knows its type, so
+/// reading it as another gives a wrong number or an error, but never follows a stray pointer.
 #[derive(Clone, Copy)]
-pub struct Value<'a>(pub(super) pg_sys::Datum, PhantomData<&'a ()>);
+pub struct Value<'a>(pub(super) pg_sys::Datum, Type, PhantomData<&'a ()>);
 
 impl<'a> Value<'a> {
+    /// # Safety
+    /// Unless it is NULL, `datum` must be a value of `sql_type` that lives for `'a`.
     #[inline]
-    pub(super) fn new(datum: pg_sys::Datum, is_null: bool) -> Option<Self> {
-        (!is_null).then_some(Self(datum, PhantomData))
+    pub(super) unsafe fn new(datum: pg_sys::Datum, is_null: bool, sql_type: Type) -> Option<Self> {
+        (!is_null).then_some(Self(datum, sql_type, PhantomData))
+    }
+
+    #[inline]
+    pub fn sql_type(self) -> Type {
+        self.1
+    }
+
+    /// The datum, for a function that takes `expected` or a type that is stored in the same way.
+    pub(super) fn datum_for(self, expected: Type) -> pg_sys::Datum {
+        // SAFETY: a plain cache look-up.
+        let coercible = || unsafe { pg_sys::IsBinaryCoercible(self.1.oid, expected.oid) };
+        assert!(
+            self.1.oid == expected.oid || self.1.by_value && expected.by_value || coercible(),
+            "a value of type {:?} where {:?} is expected",
+            self.1.oid,
+            expected.oid
+        );
+        self.0
+    }
+
+    #[inline(always)]
+    fn varlena(self) -> *mut u8 {
+        assert!(self.1.length == -1, "not a variable-length value");
+        self.0.cast_mut_ptr()
     }
 
     /// A `float8`.
@@ -38,14 +109,14 @@ impl<'a> Value<'a> {
         self.0.value() as i32
     }
 
-    /// The contents of a variable-length value, expanded into the current memory context if need be.
+    /// The contents of a variable-length value, copied if it is compressed or in the TOAST table.
     #[inline(always)]
-    pub fn bytes(self) -> &'a [u8] {
-        let stored = self.0.cast_mut_ptr::<u8>();
+    pub fn bytes(self) -> Cow<'a, [u8]> {
+        let stored = self.varlena();
         // SAFETY: the value is of a variable-length type. These are the headers of `varatt.h` on a
         // little-endian CPU, and each gives the size of the whole.
         unsafe {
-            match *stored {
+            Cow::Borrowed(match *stored {
                 short if short & 1 == 1 && short != 1 => {
                     std::slice::from_raw_parts(stored.add(1), usize::from(short >> 1) - 1)
                 }
@@ -53,8 +124,8 @@ impl<'a> Value<'a> {
                     stored.add(4),
                     (stored.cast::<u32>().read_unaligned() >> 2) as usize - 4,
                 ),
-                _ => self.expanded(),
-            }
+                _ => return Cow::Owned(self.expanded()),
+            })
         }
     }
 
@@ -72,10 +143,13 @@ impl<'a> Value<'a> {
     }
 
     #[cold]
-    fn expanded(self) -> &'a [u8] {
-        // SAFETY: the value is of a variable-length type, and the result is plain.
+    fn expanded(self) -> Vec<u8> {
+        // SAFETY: the value is compressed or external, so the result is a new, plain one.
         unsafe {
-            varlena::varlena_to_byte_slice(pg_sys::pg_detoast_datum_packed(self.0.cast_mut_ptr()))
+            let plain = pg_sys::pg_detoast_datum(self.varlena().cast());
+            let copy = copied(varlena::varlena_to_byte_slice(plain));
+            pg_sys::pfree(plain.cast());
+            copy
         }
     }
 
@@ -83,7 +157,7 @@ impl<'a> Value<'a> {
     /// Within a statement, equal bytes mean equal values.
     #[inline]
     pub fn stored(self) -> &'a [u8] {
-        let stored = self.0.cast_mut_ptr::<pg_sys::varlena>();
+        let stored = self.varlena().cast::<pg_sys::varlena>();
         // SAFETY: the header of a variable-length value gives its whole size.
         unsafe { std::slice::from_raw_parts(stored.cast(), varlena::varsize_any(stored)) }
     }
@@ -91,17 +165,31 @@ impl<'a> Value<'a> {
     /// A `text` or `varchar`.
     #[inline]
     pub fn text(self) -> Cow<'a, str> {
-        decode(self.bytes())
+        match self.bytes() {
+            Cow::Borrowed(bytes) => decode(bytes),
+            Cow::Owned(bytes) if bytes.is_ascii() || database_is_utf8() => String::from_utf8(bytes)
+                .unwrap_or_else(|invalid| decode(invalid.as_bytes()).into_owned())
+                .into(),
+            Cow::Owned(bytes) => decode(&bytes).into_owned().into(),
+        }
     }
 
-    /// An enum's label.
+    /// The value as its type prints it, which for an enum is its label.
     pub fn label(self) -> Cow<'a, str> {
-        self.output(pg_sys::F_ENUM_OUT)
+        let (mut function, mut is_variable) = (pg_sys::InvalidOid, false);
+        // SAFETY: the output function of the value's own type returns a new C string.
+        unsafe {
+            pg_sys::getTypeOutputInfo(self.1.oid, &mut function, &mut is_variable);
+            let text = pg_sys::OidOutputFunctionCall(function, self.0);
+            let label = String::from_utf8(copied(decode_c(text).as_bytes())).expect("decoded");
+            pg_sys::pfree(text.cast());
+            label.into()
+        }
     }
 
     /// A `jsonb`.
     pub fn json(self) -> Result<serde_json::Value> {
-        let text = self.output(pg_sys::F_JSONB_OUT);
+        let text = self.label();
         serde_json::from_str(&text).map_err(|cause| {
             let message = format!("cannot read {}: {cause}", excerpt(&text));
             Error::new(
@@ -112,26 +200,39 @@ impl<'a> Value<'a> {
         })
     }
 
-    /// The elements of an array. `None` is NULL.
-    pub fn elements(self) -> Vec<Option<Value<'a>>> {
-        let (mut length, mut by_value, mut align) = (0, false, 0);
-        let (mut values, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
-        // SAFETY: the value is an array, and both results have `count` items.
+    /// Calls `visit` with each element of an array. `None` is NULL.
+    pub fn for_each_element(self, mut visit: impl FnMut(Option<Value>)) {
+        // SAFETY: the assertion shows the value to be an array. It is expanded into a context that
+        // outlives the loop, and both results have `count` items.
         unsafe {
-            let array = pg_sys::pg_detoast_datum(self.0.cast_mut_ptr()).cast::<pg_sys::ArrayType>();
-            let element = (*array).elemtype;
-            pg_sys::get_typlenbyvalalign(element, &mut length, &mut by_value, &mut align);
-            pg_sys::deconstruct_array(
-                array,
-                element,
-                length.into(),
-                by_value,
-                align,
-                &mut values,
-                &mut nulls,
-                &mut count,
-            );
-            (0..count as usize).map(|at| Value::new(*values.add(at), *nulls.add(at))).collect()
+            let element = pg_sys::get_element_type(self.1.oid);
+            assert!(element != pg_sys::InvalidOid, "not an array");
+            let (memory, element) = (super::memory::Memory::new(), Type::of(element));
+            let (mut values, mut nulls, mut count) =
+                (std::ptr::null_mut(), std::ptr::null_mut(), 0);
+            memory.within(|| {
+                let array =
+                    pg_sys::pg_detoast_datum(self.varlena().cast()).cast::<pg_sys::ArrayType>();
+                let (mut length, mut by_value, mut align) = (0, false, 0);
+                pg_sys::get_typlenbyvalalign(
+                    (*array).elemtype,
+                    &mut length,
+                    &mut by_value,
+                    &mut align,
+                );
+                pg_sys::deconstruct_array(
+                    array,
+                    (*array).elemtype,
+                    length.into(),
+                    by_value,
+                    align,
+                    &mut values,
+                    &mut nulls,
+                    &mut count,
+                );
+            });
+            (0..count as usize)
+                .for_each(|at| visit(Value::new(*values.add(at), *nulls.add(at), element)));
         }
     }
 
@@ -146,13 +247,16 @@ impl<'a> Value<'a> {
 
     /// An `integer`, `bigint`, `date`, `timestamp` or `timestamptz`.
     pub fn integer(value: i64) -> Self {
-        Self(value.into(), PhantomData)
+        Self(value.into(), Type::INT8, PhantomData)
     }
+}
 
-    pub(super) fn output(self, function: u32) -> Cow<'a, str> {
-        // SAFETY: `function` is the output function of the value's type, and returns a C string.
-        unsafe { decode_c(pg_sys::OidOutputFunctionCall(function.into(), self.0)) }
-    }
+/// A copy on Rust's heap, or the error "out of memory".
+fn copied(bytes: &[u8]) -> Vec<u8> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(bytes.len()).unwrap_or_else(|cause| super::error::raise(cause.into()));
+    copy.extend_from_slice(bytes);
+    copy
 }
 
 pub(super) fn database_is_utf8() -> bool {
@@ -165,15 +269,17 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     if bytes.is_ascii() || database_is_utf8() {
         return String::from_utf8_lossy(bytes);
     }
-    // SAFETY: the result is the argument itself, or a new C string.
+    // SAFETY: between two different encodings, the result is a new C string.
     unsafe {
         if pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_SQL_ASCII as i32 {
             // Bytes with no declared meaning: read them as UTF-8 if they can be, else as Latin-1.
             return str::from_utf8(bytes)
                 .map_or_else(|_| bytes.iter().map(|&b| char::from(b)).collect(), Cow::from);
         }
-        CStr::from_ptr(pg_sys::pg_server_to_any(bytes.as_ptr().cast(), bytes.len() as i32, UTF8))
-            .to_string_lossy()
+        let converted = pg_sys::pg_server_to_any(bytes.as_ptr().cast(), bytes.len() as i32, UTF8);
+        let text = String::from_utf8(copied(CStr::from_ptr(converted).to_bytes()));
+        pg_sys::pfree(converted.cast());
+        text.expect("PostgreSQL converts to valid UTF-8").into()
     }
 }
 
@@ -193,15 +299,15 @@ pub(super) fn encode(text: &str) -> *mut c_char {
 
 /// What a function can return. `None` is NULL.
 pub trait Output {
-    fn into_value(self) -> Option<Value<'static>>;
+    fn into_result(self) -> Option<pg_sys::Datum>;
 }
 
 macro_rules! output_as_pgrx_does {
     ($($rust:ty),*) => {$(
         impl Output for $rust {
             #[inline]
-            fn into_value(self) -> Option<Value<'static>> {
-                Value::new(self.into_datum()?, false)
+            fn into_result(self) -> Option<pg_sys::Datum> {
+                self.into_datum()
             }
         }
     )*};
@@ -209,13 +315,13 @@ macro_rules! output_as_pgrx_does {
 output_as_pgrx_does!(f64, i64, i32, bool, Vec<u8>);
 
 impl Output for serde_json::Value {
-    fn into_value(self) -> Option<Value<'static>> {
+    fn into_result(self) -> Option<pg_sys::Datum> {
         let text = encode(&self.to_string());
         // SAFETY: `jsonb_in` takes a C string.
         let datum = unsafe {
             pg_sys::OidInputFunctionCall(pg_sys::F_JSONB_IN.into(), text, pg_sys::InvalidOid, -1)
         };
-        Value::new(datum, false)
+        Some(datum)
     }
 }
 
@@ -223,14 +329,14 @@ impl Output for serde_json::Value {
 pub struct Nothing;
 
 impl Output for Nothing {
-    fn into_value(self) -> Option<Value<'static>> {
-        Value::new(pg_sys::Datum::null(), false)
+    fn into_result(self) -> Option<pg_sys::Datum> {
+        Some(pg_sys::Datum::null())
     }
 }
 
 impl<T: Output> Output for Option<T> {
     #[inline]
-    fn into_value(self) -> Option<Value<'static>> {
-        self?.into_value()
+    fn into_result(self) -> Option<pg_sys::Datum> {
+        self?.into_result()
     }
 }

@@ -2,7 +2,7 @@
 
 use half::f16;
 use pgrx::pg_sys::{self, Oid};
-use rank::sketch::Metric;
+use quant::sketch::Metric;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, Symbol};
@@ -29,7 +29,8 @@ impl VectorType {
     /// The coordinates of a value of this type. A NULL in an array reads as NaN.
     pub fn read(self, value: Value) -> Vec<f32> {
         // pgvector's values start with their dimensions and two unused bytes.
-        let payload = || value.bytes().get(4..).unwrap_or_default();
+        let bytes = if self == Self::RealArray { Default::default() } else { value.bytes() };
+        let payload = || bytes.get(4..).unwrap_or_default();
         match self {
             Self::Vector => {
                 payload().as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes)).collect()
@@ -40,11 +41,18 @@ impl VectorType {
                 .iter()
                 .map(|&bytes| f16::from_ne_bytes(bytes).to_f32())
                 .collect(),
-            Self::RealArray => value
-                .elements()
-                .into_iter()
-                .map(|element| element.map_or(f32::NAN, Value::real))
-                .collect(),
+            Self::RealArray => {
+                let mut coordinates = Vec::new();
+                value.for_each_element(|element| {
+                    if coordinates.len() == coordinates.capacity() {
+                        coordinates
+                            .try_reserve(1)
+                            .unwrap_or_else(|cause| super::error::raise(cause.into()));
+                    }
+                    coordinates.push(element.map_or(f32::NAN, Value::real));
+                });
+                coordinates
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 mod approximate;
 mod breadth;
 mod corpus;
+mod decay_index;
 mod exact;
 mod hard;
 mod plot;
@@ -44,6 +45,8 @@ struct Options {
 enum Suite {
     /// Scoring per row and per statement
     Scoring,
+    /// The decay index beside a scan, the sketch index and HNSW
+    Decay,
     /// The exact plan against a full scan
     Exact,
     /// Recall against latency, for the exact plan and each alternative
@@ -74,6 +77,7 @@ fn main() -> Result<()> {
     for suite in suites {
         match suite {
             Suite::Scoring => scoring::run(server)?,
+            Suite::Decay => decay_index::run(server)?,
             Suite::Exact => exact::speed(server)?,
             Suite::Tradeoff => exact::tradeoff(server, options.plots.as_deref())?,
             Suite::Approximate => approximate::run(server)?,

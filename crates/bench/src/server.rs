@@ -19,7 +19,10 @@ const SESSION: &str = "SET max_parallel_workers_per_gather = 0; SET jit = off; S
 const HALF_LIVES: &str = r#"CREATE EXTENSION IF NOT EXISTS vector; CREATE EXTENSION IF NOT EXISTS pg_decay;
     CREATE EXTENSION IF NOT EXISTS pg_prewarm;
     SELECT decay_apply('{"types": {"fix": {"half_life_hours": 6}, "feature": {"half_life_hours": 72},
-        "docs": {"half_life_hours": 2160}}}', 'bench')"#;
+        "docs": {"half_life_hours": 2160}}}', 'bench');
+    SELECT decay_apply(jsonb_build_object('alpha', 0.8, 'types', jsonb_object_agg(name,
+        '{"half_life_hours": 720, "curve": "reciprocal"}'::jsonb)), 'fitted')
+    FROM unnest('{other,fix,feature,docs,test,refactor,chore}'::text[]) name"#;
 
 pub const SKETCH: &str = "(note_type, ts, decay_sketch(embedding))";
 pub const HNSW: &str = "USING hnsw (embedding vector_cosine_ops)";

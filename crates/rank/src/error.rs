@@ -1,5 +1,6 @@
 //! Errors as users see them: a class, a message that names the value, and a hint.
 
+use std::collections::TryReserveError;
 use std::fmt;
 
 /// The class of an error. Each has one SQLSTATE.
@@ -16,6 +17,9 @@ pub enum Class {
     Retry,
     WrongState,
     LimitExceeded,
+    OutOfMemory,
+    Unsupported,
+    DamagedIndex,
 }
 
 /// Boxed, so that a `Result` on a per-row path stays small.
@@ -61,6 +65,17 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<TryReserveError> for Error {
+    #[cold]
+    fn from(_: TryReserveError) -> Self {
+        Self::new(
+            Class::OutOfMemory,
+            "out of memory",
+            "Give the server more memory, or pass fewer rows.",
+        )
+    }
+}
 
 /// Shortens user text for a message.
 pub fn excerpt(text: &str) -> String {

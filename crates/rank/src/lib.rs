@@ -10,7 +10,6 @@ pub mod name;
 pub mod policy;
 pub mod score;
 pub mod similarity;
-pub mod sketch;
 pub mod timestamp;
 pub mod top;
 pub mod tune;
@@ -18,7 +17,7 @@ pub mod tune;
 pub use error::{Error, Result};
 
 /// How many damaged inputs a test tries. `cargo xtask soak` sets the variable.
-#[cfg(test)]
-fn test_repetitions() -> usize {
+#[doc(hidden)]
+pub fn test_repetitions() -> usize {
     if std::env::var_os("PG_DECAY_SOAK").is_some() { 2_000_000 } else { 20_000 }
 }

@@ -2,9 +2,9 @@
 
 use std::cell::OnceCell;
 
+use quant::sketch::Probe;
 use rank::bound::Line;
 use rank::curve::{self, MICROS_PER_HOUR, Micros};
-use rank::sketch::Probe;
 
 use super::range::{Range, Window};
 use super::sieve::{Sieve, Types};

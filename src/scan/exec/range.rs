@@ -76,7 +76,7 @@ impl Range {
         let [comparator, among] =
             key.comparators.map(|function| tree.comparator(key.column, function.into()));
         let mut values: Vec<Value> = match value.filter(|_| key.is_array) {
-            Some(array) => array.elements().into_iter().flatten().collect(),
+            Some(_) => return,
             None => value.into_iter().collect(),
         };
         values.sort_by(|a, b| among.compare(*a, *b));

@@ -1,9 +1,9 @@
 //! Bounds the score of each index entry, and keeps those that may still win.
 
+use quant::sketch::Probe;
 use rank::bound::{Envelope, Line, recency_bound};
 use rank::curve::Fade;
 use rank::score::Mix;
-use rank::sketch::Probe;
 
 use crate::pg::buffer::Prefetcher;
 use crate::pg::node::Tid;

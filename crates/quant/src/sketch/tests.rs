@@ -113,7 +113,7 @@ fn vector_instructions_give_the_bits_of_portable_code() {
 #[test]
 fn damaged_sketches_never_panic() {
     let random = &mut SmallRng::seed_from_u64(4);
-    for _ in 0..crate::test_repetitions() {
+    for _ in 0..rank::test_repetitions() {
         let row = vec![1.0; random.random_range(1..40)];
         let (probe, mut sketch) = (Probe::new(&row, Metric::L2).unwrap(), encode(&row, Bits::Four));
         let (at, intact) = (random.random_range(0..sketch.len()), sketch.clone());

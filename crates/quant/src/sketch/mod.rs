@@ -25,7 +25,7 @@ mod weights;
 
 pub use probe::{Metric, Probe, Reading};
 
-use crate::error::{Error, Result};
+use rank::error::{Error, Result};
 
 const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 16;

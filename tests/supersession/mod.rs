@@ -1,5 +1,7 @@
 //! Supersession by key and by link, one writer at a time.
 
+pub mod load;
+
 use crate::generator::ranking;
 use crate::support::{Db, NOW};
 

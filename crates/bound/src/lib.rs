@@ -1,0 +1,1 @@
+//! A ranking formula as a tree, evaluated on intervals.

@@ -1,0 +1,3 @@
+//! Short codes for vectors, and what they say about distances.
+
+pub mod sketch;

@@ -1,0 +1,1 @@
+//! Fits the settings of pg_decay to judged queries, or to the notes alone.

@@ -1,0 +1,10 @@
+-- Configuration, scoring, times and tuning.
+
+-- The sketch index.
+
+-- The decay index.
+
+-- Supersession.
+
+-- decay_check and decay_suggest.
+

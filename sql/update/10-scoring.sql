@@ -1,0 +1,1 @@
+-- Configuration, scoring, times and tuning.

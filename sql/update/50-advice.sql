@@ -1,0 +1,1 @@
+-- decay_check and decay_suggest.

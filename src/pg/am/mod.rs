@@ -1,0 +1,1 @@
+//! Wrappers for an index access method.

@@ -1,0 +1,1 @@
+//! Migrations, pools and images.
