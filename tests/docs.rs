@@ -1,8 +1,9 @@
 //! The SQL in the docs runs. A page's blocks run in order, in one database.
 //!
 //! A comment on the line before a block changes that. `<!-- indexed -->` asks that its last
-//! statement use DecayScan and match the unindexed query. `<!-- run by: file -->` names the test or
-//! example that runs what needs other servers or libraries.
+//! statement use DecayScan and match the unindexed query. `<!-- run by: file -->` hands a block
+//! that needs other servers or programs to a test, which gets it from [`blocks_run_by`].
+//! `<!-- from: file -->` marks an excerpt of an example.
 
 use std::path::Path;
 
@@ -24,34 +25,63 @@ const JUDGMENTS: &str = "
     INSERT INTO queries SELECT id, embedding, ts FROM notes WHERE id % 100 = 0;
     INSERT INTO judgments SELECT id, id + 1, 1 FROM queries";
 
-/// Each SQL block of a page, with the line before it.
-pub fn blocks(page: &Path) -> Vec<(String, String)> {
+/// A fenced block of a page.
+pub struct Block {
+    /// The line before it.
+    comment: String,
+    pub language: String,
+    pub code: String,
+}
+
+impl Block {
+    /// The file that a comment `<!-- label: file -->` names.
+    fn file(&self, label: &str) -> Option<&str> {
+        self.comment.strip_prefix(&format!("<!-- {label}: "))?.strip_suffix(" -->")
+    }
+
+    /// Its SQL, with a vector for the query's parameter.
+    fn sql(&self) -> String {
+        self.code.replace("$1", "'[1,0,0]'")
+    }
+}
+
+pub fn blocks(page: &Path) -> Vec<Block> {
     let text = std::fs::read_to_string(page).unwrap();
-    let parts: Vec<&str> = text.split("```sql\n").collect();
+    let parts: Vec<&str> = text.split("```").collect();
     let block = |pair: &[&str]| {
-        (
-            pair[0].lines().last().unwrap_or("").to_owned(),
-            pair[1].split("```").next().unwrap().replace("$1", "'[1,0,0]'"),
-        )
+        let (language, code) = pair[1].split_once('\n').unwrap();
+        let comment = pair[0].lines().last().unwrap_or("");
+        Block { comment: comment.into(), language: language.into(), code: code.into() }
     };
-    parts.windows(2).map(block).collect()
+    parts.chunks_exact(2).map(block).collect()
+}
+
+/// The code of all the blocks that a page under docs/ hands to the test file `file`.
+#[track_caller]
+pub fn blocks_run_by<const COUNT: usize>(page: &str, file: &str) -> [String; COUNT] {
+    let blocks = blocks(&repository().join("docs").join(page)).into_iter();
+    let handed = blocks.filter(|block| block.file("run by") == Some(file));
+    Vec::from_iter(handed.map(|block| block.code)).try_into().expect("another number of blocks")
 }
 
 fn run_page(db: &mut Db, page: &Path) -> usize {
+    let read = |file: &str| std::fs::read_to_string(repository().join(file)).unwrap();
     let blocks = blocks(page);
-    for (comment, sql) in &blocks {
-        if let Some(file) =
-            comment.strip_prefix("<!-- run by: ").and_then(|rest| rest.strip_suffix(" -->"))
-        {
-            assert!(repository().join(file).exists(), "{file}");
-        } else if comment == "<!-- indexed -->" {
+    for block in &blocks {
+        let sql = block.sql();
+        if let Some(file) = block.file("run by") {
+            let call = format!("blocks_run_by({:?}, file!())", page.file_name().unwrap());
+            assert!(read(file).contains(&call), "{file} does not call {call}");
+        } else if let Some(file) = block.file("from") {
+            assert!(read(file).contains(&block.code), "{file} does not hold:\n{}", block.code);
+        } else if block.comment == "<!-- indexed -->" {
             let sql = sql.trim_end().trim_end_matches(';');
             let (before, query) = sql.rsplit_once(";\n").unwrap_or(("", sql));
             db.run(&format!("BEGIN; {before}"));
             assert!(!db.same_rows(query).is_empty(), "{query}");
             db.run("COMMIT");
-        } else {
-            db.run(sql);
+        } else if block.language == "sql" {
+            db.run(&sql);
             if sql.contains("CREATE TABLE judgments") {
                 db.run(JUDGMENTS);
             }
@@ -62,7 +92,8 @@ fn run_page(db: &mut Db, page: &Path) -> usize {
 
 #[test]
 fn readme_gives_the_rows_that_it_shows_from_an_empty_database() {
-    let (_, sql) = &blocks(&repository().join("README.md"))[0];
+    let readme = blocks(&repository().join("README.md"));
+    let sql = &readme.iter().find(|block| block.language == "sql").unwrap().sql();
     let shown: Vec<&str> = sql.lines().filter_map(|line| line.strip_prefix("--  ")).collect();
     assert_eq!(shown.len(), 3);
     assert_eq!(Db::bare("").rows(sql), shown);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::approximate::{HNSW, STRANGER, large, top};
+use crate::docs::blocks_run_by;
 use crate::support::{Db, server};
 
 #[test]
@@ -49,7 +50,8 @@ fn both_modes_work_on_a_standby_during_replay() {
 fn configuration_replicates_logically() {
     let mut publisher = Db::on(&server());
     let mut subscriber = Db::create(&server(), "");
-    publisher.run("CREATE PUBLICATION decay FOR TABLE decay_half_lives, decay_profiles");
+    let [publication] = blocks_run_by("scaling.md", file!());
+    publisher.run(&publication);
     subscriber.run("CREATE EXTENSION pg_decay");
     let source = format!(
         "host={} dbname={} user=postgres",
