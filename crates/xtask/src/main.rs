@@ -2,8 +2,11 @@
 
 mod clients;
 mod conda;
+mod deb;
 mod package;
+mod pure;
 mod toolchain;
+mod update_script;
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -35,6 +38,10 @@ enum Task {
         /// Run only the tests whose names hold this text
         filter: Option<String>,
     },
+    /// Run the tests that need no server for 64-bit Arm, under qemu
+    Arm,
+    /// Generate the extension's update script from sql/update
+    UpdateScript,
     /// Make a tarball and a .deb in target/packages
     Package {
         #[command(flatten)]
@@ -73,9 +80,11 @@ fn main() -> Result<()> {
     match task {
         Task::Demo => demo(&tools),
         Task::Test { servers, filter } => test(&tools, &servers.pg_configs(&tools)?, filter),
+        Task::Arm => pure::test_on_arm(&tools),
+        Task::UpdateScript => update_script::write(&tools.shell),
         Task::Soak { servers, filter } => {
             tools.shell.set_var("PG_DECAY_SOAK", "1");
-            cmd!(tools.shell, "cargo test --release --package rank").run()?;
+            pure::test(&tools)?;
             test(
                 &tools,
                 &servers.pg_configs(&tools)?,
@@ -83,8 +92,8 @@ fn main() -> Result<()> {
             )
         }
         Task::Package { servers } => servers.pg_configs(&tools)?.iter().try_for_each(|pg_config| {
-            let packages = package::build(&tools, pg_config)?;
-            println!("{}\n{}", packages.tarball.display(), packages.deb.display());
+            let package::Packages { tarball, deb } = package::build(&tools, pg_config)?;
+            [tarball].iter().chain(&deb).for_each(|path| println!("{}", path.display()));
             Ok(())
         }),
         Task::Bench { options } => {
@@ -131,14 +140,17 @@ fn demo(tools: &Toolchain) -> Result<()> {
 
 fn test(tools: &Toolchain, pg_configs: &[PathBuf], filter: Option<String>) -> Result<()> {
     let sh = &tools.shell;
+    update_script::check(sh)?;
     clients::install(tools)?;
     if filter.is_none() {
-        step("Linting, and testing the mathematics");
+        step("Linting");
         cmd!(sh, "cargo fmt --all --check").run()?;
         cmd!(sh, "cargo clippy --workspace --exclude pg_decay --all-targets -- -D warnings")
             .run()?;
         clients::lint(tools)?;
-        cmd!(sh, "cargo test --release --package rank").run()?;
+        cmd!(sh, "cargo test --package xtask").run()?;
+        pure::test(tools)?;
+        pure::test_on_arm(tools)?;
     }
     for (position, pg_config) in pg_configs.iter().enumerate() {
         step(&format!("Packaging for {}, and installing the tarball", pg_config.display()));
@@ -153,7 +165,7 @@ fn test(tools: &Toolchain, pg_configs: &[PathBuf], filter: Option<String>) -> Re
         )
         .run()?;
         cmd!(sh, "tar -xzf {tarball} -C /").run()?;
-        sh.set_var("PG_DECAY_DEB", deb);
+        sh.set_var("PG_DECAY_DEB", deb.unwrap_or_default());
         if let Some(previous) = pg_configs[..position].last().and_then(|previous| previous.parent())
         {
             sh.set_var("PG_DECAY_PREVIOUS_BIN", previous);
@@ -165,7 +177,9 @@ fn test(tools: &Toolchain, pg_configs: &[PathBuf], filter: Option<String>) -> Re
         step(&format!("Testing against {}", pg_config.display()));
         let filter = &filter;
         let counts = sh.var_os("PG_DECAY_SOAK").map(|_| "--nocapture");
-        cmd!(sh, "cargo test --package server-tests -- {filter...} {counts...}").run()?;
+        // Tests named once_* are slow and do not depend on the server's version.
+        let skip = (position + 1 < pg_configs.len()).then_some("--skip=::once_");
+        cmd!(sh, "cargo test --package server-tests -- {filter...} {counts...} {skip...}").run()?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The pinned, private programs that build and run the extension.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -18,24 +19,30 @@ pub const SERVERS: [(u32, [&str; 2]); 3] = [
 const BUILD_TOOLS: [&str; 3] = ["libclang ==20.1.8", "clang-20 ==20.1.8", "openssl 3.*"];
 const CARGO_PGRX: &str = "0.18.1";
 
-/// A shell in the repository's root whose environment can build the extension.
+/// A shell in the repository's root, and a cache of programs for its path.
 pub struct Toolchain {
     pub shell: Shell,
     cache: PathBuf,
+    has_pgrx: Cell<bool>,
 }
 
 impl Toolchain {
-    /// Gets libclang and cargo-pgrx unless they are cached.
     pub fn new() -> Result<Self> {
         let shell = Shell::new()?;
         // Asked at run time, since cargo does not rebuild a checkout that was moved or copied.
         let manifest = env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
         shell.change_dir(Path::new(&manifest).join("../..").canonicalize()?);
-        let tools = Self { cache: shell.create_dir(cache_dir()?)?, shell };
-        let sh = &tools.shell;
+        Ok(Self { cache: shell.create_dir(cache_dir()?)?, shell, has_pgrx: Cell::new(false) })
+    }
 
-        let build = tools.packages("build", &BUILD_TOOLS)?;
-        let pgrx = tools.cached("cargo-pgrx", CARGO_PGRX, |root| {
+    /// Lets later commands build the extension. Gets libclang and cargo-pgrx unless they are cached.
+    fn add_pgrx(&self) -> Result<()> {
+        if self.has_pgrx.replace(true) {
+            return Ok(());
+        }
+        let sh = &self.shell;
+        let build = self.packages("build", &BUILD_TOOLS)?;
+        let pgrx = self.cached("cargo-pgrx", CARGO_PGRX, |root| {
             cmd!(sh, "cargo install --debug --locked cargo-pgrx@{CARGO_PGRX} --root {root}")
                 .env("OPENSSL_DIR", &build)
                 .env("RUSTFLAGS", format!("-Clink-arg=-Wl,-rpath,{}/lib", build.display()))
@@ -43,15 +50,15 @@ impl Toolchain {
                 .run()?;
             Ok(())
         })?;
-        tools.prepend_path(&pgrx.join("bin"))?;
+        self.prepend_path(&pgrx.join("bin"))?;
         sh.set_var("LIBCLANG_PATH", build.join("lib"));
         sh.set_var("CLANG_PATH", build.join("bin/clang-20"));
         // Without this file, every build would generate pgrx's bindings anew.
-        let home = tools.cached("pgrx", CARGO_PGRX, |home| {
+        let home = self.cached("pgrx", CARGO_PGRX, |home| {
             Ok(sh.write_file(home.join("config.toml"), "[configs]\n")?)
         })?;
         sh.set_var("PGRX_HOME", home);
-        Ok(tools)
+        Ok(())
     }
 
     /// Gets PostgreSQL `major` with pgvector, and returns the path of its `pg_config`.
@@ -77,6 +84,7 @@ impl Toolchain {
 
     /// Aims later cargo commands at one server, and returns the flags that select its version.
     pub fn select(&self, pg_config: &Path) -> Result<[String; 2]> {
+        self.add_pgrx()?;
         let major = self.major(pg_config)?;
         self.shell.set_var("PGRX_PG_CONFIG_PATH", pg_config);
         self.shell.set_var(cluster::BIN_VARIABLE, cmd!(self.shell, "{pg_config} --bindir").read()?);
