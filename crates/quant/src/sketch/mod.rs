@@ -16,9 +16,7 @@
 //! | 12..16 | the sine of the angle between the two, rounded up |
 //! | 16.. | codes `c`, standing for `2c - (2^bits - 1)`. With 4 bits, `n` bytes hold coordinates `0..n` in their low halves and `n..2n` in their high halves |
 
-mod kernel;
 mod probe;
-mod rotation;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -27,13 +25,12 @@ pub use probe::{Metric, Probe, Reading};
 
 use rank::error::{Error, Result};
 
+use crate::{kernel, rotation};
+
 const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 16;
 /// A B-tree entry holds about 2,700 bytes. Coordinates past this count as error.
 const MAX_CODE_BYTES: usize = 2048;
-const MAX_DIMENSIONS: usize = 16_000;
-/// Outside these lengths pgvector's single-precision sums overflow or vanish, and obey no bound.
-const LENGTHS: std::ops::RangeInclusive<f64> = 1e-12..=1e12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bits {

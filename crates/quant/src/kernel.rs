@@ -41,6 +41,9 @@ pub fn compiled_for<T>(arch: Arch, work: impl FnOnce(Arch) -> T) -> T {
             #[inline(always)]
             || work(Arch::V3(simd)),
         ),
+        // NEON is part of the baseline.
+        #[cfg(target_arch = "aarch64")]
+        Arch::Neon(simd) => work(Arch::Neon(simd)),
         _ => work(Arch::Scalar),
     }
 }

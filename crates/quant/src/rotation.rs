@@ -1,33 +1,50 @@
-//! A fixed rotation that spreads a vector's weight evenly over its coordinates.
+//! Rotations that spread a vector's weight evenly over its coordinates. Both kinds of index store
+//! their results, so the arithmetic here never changes.
 
-use super::{LENGTHS, MAX_DIMENSIONS, kernel};
+use crate::kernel;
 
-const ROUNDS: u64 = 2;
+/// The most that pgvector's types hold.
+pub const MAX_DIMENSIONS: usize = 16_000;
+/// Outside these lengths pgvector's single-precision sums overflow or vanish, and obey no bound.
+const LENGTHS: std::ops::RangeInclusive<f64> = 1e-12..=1e12;
 
-/// The vector's length and, if that is usable, its rotated direction in an even number of coordinates.
+/// The vector's length and, if that is usable, its direction, padded with zeros to a multiple of
+/// `step` coordinates.
 #[inline(always)]
-pub fn direction(vector: &[f32]) -> (f64, Option<Vec<f32>>) {
+pub fn normalise(vector: &[f32], step: usize) -> (f64, Option<Vec<f32>>) {
     let length = kernel::exact_dot(vector, vector).sqrt();
     if !LENGTHS.contains(&length) || vector.len() > MAX_DIMENSIONS {
         return (length, None);
     }
     let scale = (1.0 / length) as f32;
-    let mut unit = vec![0.0; vector.len().next_multiple_of(2)];
+    let mut unit = vec![0.0; vector.len().next_multiple_of(step)];
     unit.iter_mut().zip(vector).for_each(|(unit, value)| *unit = value * scale);
-    rotate(&mut unit);
     (length, Some(unit))
 }
 
+/// The vector's length and, if that is usable, its direction under the sketch's fixed rotation.
+#[inline(always)]
+pub fn direction(vector: &[f32]) -> (f64, Option<Vec<f32>>) {
+    let (length, mut unit) = normalise(vector, 2);
+    if let Some(unit) = &mut unit {
+        rotate(unit, 0, 2);
+    }
+    (length, unit)
+}
+
+/// Rotates an even number of coordinates. Each round flips signs that `seed` picks, and mixes.
+///
 /// Hadamard transforms need a power of two, so two of them overlap to cover any length.
 /// Pairing the two halves afterwards mixes what a small overlap would leave apart.
 #[inline(always)]
-fn rotate(values: &mut [f32]) {
+pub fn rotate(values: &mut [f32], seed: u64, rounds: u64) {
     let count = values.len();
     let block = 1 << count.ilog2();
-    for round in 0..ROUNDS {
+    for round in 0..rounds {
         for (side, start) in [0, count - block].into_iter().enumerate() {
             let values = &mut values[start..start + block];
-            flip_and_scale(values, round * 2 + side as u64, 1.0 / (block as f32).sqrt());
+            let pass = round * 2 + side as u64;
+            flip_and_scale(values, seed ^ pass << 32, 1.0 / (block as f32).sqrt());
             hadamard(values);
         }
         butterflies(values);
@@ -37,9 +54,9 @@ fn rotate(values: &mut [f32]) {
 
 /// The signs come from a hash that is written out here, since it is part of the stored format.
 #[inline(always)]
-fn flip_and_scale(values: &mut [f32], pass: u64, scale: f32) {
+fn flip_and_scale(values: &mut [f32], key: u64, scale: f32) {
     for (position, chunk) in values.chunks_mut(32).enumerate() {
-        let mut hash = (pass << 32 | (position as u64 + 1)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let mut hash = (key ^ (position as u64 + 1)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         hash = (hash ^ hash >> 29).wrapping_mul(0xBF58_476D_1CE4_E5B9);
         let signs = (hash >> 32) as u32;
         for (bit, value) in chunk.iter_mut().enumerate() {
