@@ -36,14 +36,14 @@ pub fn test_on_arm(tools: &Toolchain) -> Result<()> {
     let prefix = tools.packages("arm", &ARM_TOOLS)?;
     step("Testing the same crates for 64-bit Arm, under qemu");
     let variable = |name| format!("CARGO_TARGET_{}_{name}", ARM.to_uppercase().replace('-', "_"));
-    let libraries = prefix.join("aarch64-conda-linux-gnu");
+    let libgcc = prefix.join("lib/gcc/aarch64-conda-linux-gnu/14.3.0");
     cargo_test(tools)
         .args(["--target", ARM, "--target-dir", "target/arm", "--ignore-rust-version", "--tests"])
         .env("RUSTC", prefix.join("bin/rustc"))
         .env(variable("LINKER"), prefix.join("bin/aarch64-conda-linux-gnu-gcc"))
-        .env(variable("RUNNER"), prefix.join("bin/qemu-aarch64"))
-        .env("QEMU_LD_PREFIX", libraries.join("sysroot"))
-        .env("QEMU_SET_ENV", format!("LD_LIBRARY_PATH={}/lib", libraries.display()))
+        .env(variable("RUNNER"), prefix.join("bin/qemu-execve-aarch64"))
+        .env("QEMU_LD_PREFIX", prefix.join("aarch64-conda-linux-gnu/sysroot"))
+        .env("QEMU_SET_ENV", format!("LD_LIBRARY_PATH={}", libgcc.display()))
         // A common server core. qemu's default one has pointer authentication, which is slow to emulate.
         .env("QEMU_CPU", "neoverse-n1")
         .run()?;
