@@ -1,12 +1,12 @@
 -- decay_check takes one sample of a table, and three functions each look at one side of it.
 
-CREATE FUNCTION _decay_is_near_miss(text, text) RETURNS boolean
+CREATE OR REPLACE FUNCTION _decay_is_near_miss(text, text) RETURNS boolean
     IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_is_near_miss';
 COMMENT ON FUNCTION _decay_is_near_miss IS 'internal: whether one name looks like a typo of another';
 
-CREATE FUNCTION _decay_check_index("table" regclass, ts name, note_type name, embedding name, bits integer)
-RETURNS TABLE (severity text, finding text, fix text) STABLE
-BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION _decay_check_index("table" regclass, ts name, note_type name, embedding name, bits integer)
+RETURNS TABLE (severity text, finding text, fix text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH sketch AS (
         SELECT indexrelid::regclass AS index, indisvalid, definition LIKE '%, 8)' AS has_eight_bits,
             place > 1 AND pg_get_indexdef(indexrelid, place - 1, false) = quote_ident(ts)
@@ -27,14 +27,15 @@ BEGIN ATOMIC
         UNION ALL SELECT format('sketch index %s is unusable: its build did not finish', index), format('REINDEX INDEX %s;', index)
             WHERE follows_ts AND NOT indisvalid
         UNION ALL SELECT format('sketch index %s has 4 bits, too few for similarities this close together', index),
-            format('%s; DROP INDEX %s;', regexp_replace(regexp_replace(pg_get_indexdef(index), '^CREATE INDEX .*? ON (ONLY )?', 'CREATE INDEX ON '),
+            format('%s; DROP INDEX %s;', regexp_replace('CREATE INDEX ON ' || regexp_replace(substr(pg_get_indexdef(index),
+                strpos(pg_get_indexdef(index), 'INDEX ') + length((SELECT format('INDEX %I ON ', relname) FROM pg_class WHERE oid = index))), '^ONLY ', ''),
                 '(decay_sketch\((?:[^(),]|\([^()]*\))*)(, 4)?\)', '\1, 8)'), index)
             WHERE follows_ts AND indisvalid AND bits = 8 AND NOT has_eight_bits
     ) found;
-END;
+$$;
 COMMENT ON FUNCTION _decay_check_index IS 'internal: findings about the sketch index';
 
-CREATE FUNCTION _decay_check_types("table" regclass, note_type name, profile text, sample text[])
+CREATE OR REPLACE FUNCTION _decay_check_types("table" regclass, note_type name, profile text, sample text[])
 RETURNS TABLE (severity text, finding text, fix text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH configured AS (
@@ -46,16 +47,15 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     ), unconfigured AS (
         SELECT * FROM seen WHERE key NOT IN (SELECT key FROM configured) ORDER BY count DESC, name LIMIT 50
     ), matched AS (
-        SELECT u.name, near.name AS near, near.owner, near.key NOT IN (SELECT key FROM seen) AS near_is_unused
+        SELECT u.name, near.name AS near, near.owner
         FROM unconfigured u LEFT JOIN LATERAL (
             SELECT * FROM configured c WHERE @extschema@._decay_is_near_miss(u.name, c.name) ORDER BY c.name LIMIT 1) near ON true
     ), target (config, hours) AS (
         SELECT $name$@extschema@.decay_half_lives$name$, @extschema@.decay_policy($3) ->> 'default_half_life_hours'
     )
     SELECT 'warning', format('type "%s" has no half-life, but "%s" has: one may be a typo', name, near),
-        CASE WHEN near_is_unused THEN format('UPDATE %s SET note_type = %L WHERE (profile, note_type) = (%L, %L);', config, name, owner, near)
-        ELSE format('INSERT INTO %1$s SELECT %2$L, half_life_hours, curve, grace_hours, min_recency, profile FROM %1$s WHERE (profile, note_type) = (%3$L, %4$L);',
-            config, name, owner, near) END
+        format('INSERT INTO %1$s SELECT %2$L, half_life_hours, curve, grace_hours, min_recency, profile FROM %1$s WHERE (profile, note_type) = (%3$L, %4$L);',
+            config, name, owner, near)
     FROM matched, target WHERE near IS NOT NULL
     UNION ALL
     SELECT 'info', format('type "%s" has no half-life, and fades at the default of %s hours', name, hours),
@@ -63,16 +63,15 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM matched, target WHERE near IS NULL
     UNION ALL (
     SELECT 'info', format('type "%s" is configured, but no sampled row has it', name),
-        format('DELETE FROM %s WHERE (profile, note_type) = (%L, %L) AND NOT EXISTS (SELECT FROM %s t WHERE %6$s(t.%5$I::text) = %6$s(%3$L));',
-            config, owner, name, $1, $2, $name$@extschema@._decay_name_key$name$)
+        format('SELECT * FROM %s WHERE (profile, note_type) = (%L, %L);', config, owner, name)
     FROM configured, target WHERE sample <> '{}' AND key NOT IN (SELECT key FROM seen)
         AND name NOT IN (SELECT near FROM matched WHERE near IS NOT NULL) ORDER BY name LIMIT 50)
 $$;
 COMMENT ON FUNCTION _decay_check_types IS 'internal: findings about note types';
 
-CREATE FUNCTION _decay_check_times("table" regclass, ts name, sample timestamptz[])
-RETURNS TABLE (severity text, finding text, fix text) STABLE
-BEGIN ATOMIC
+CREATE OR REPLACE FUNCTION _decay_check_times("table" regclass, ts name, sample timestamptz[])
+RETURNS TABLE (severity text, finding text, fix text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     -- Each fix repairs the rows whose unit was mistaken, and lists the rest, whose times only the user knows.
     SELECT 'warning', format('%s of %s sampled rows %s', count, cardinality(sample), problem),
         format(repair || ' SELECT * FROM %1$s WHERE ' || test || ' LIMIT 100;', "table", ts)
@@ -86,10 +85,10 @@ BEGIN ATOMIC
                 $sql$UPDATE %1$s SET %2$I = to_timestamp(extract(epoch FROM %2$I) * 1000) WHERE extract(epoch FROM %2$I) * 1000 BETWEEN 1e9 AND extract(epoch FROM now()) + 3e7;$sql$)
         ) found (count, problem, test, repair)
     WHERE count > 0;
-END;
+$$;
 COMMENT ON FUNCTION _decay_check_times IS 'internal: findings about times';
 
-CREATE FUNCTION decay_check("table" regclass, ts text DEFAULT 'ts', note_type text DEFAULT 'note_type',
+CREATE OR REPLACE FUNCTION decay_check("table" regclass, ts text DEFAULT 'ts', note_type text DEFAULT 'note_type',
     embedding text DEFAULT 'embedding', profile text DEFAULT 'default')
 RETURNS TABLE (severity text, finding text, fix text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET jit = off AS $$
@@ -148,7 +147,7 @@ BEGIN
         WHERE abs(sample.length - 1) > 0.05;
 
     SELECT max(r) - min(r) AS range, percentile_disc(0.1) WITHIN GROUP (ORDER BY abs(date_part('epoch', now() - t)) / 3600) AS age, max(t) > min(t) AS varies
-    INTO recency FROM unnest(sample.times, sample.types) u (t, n), @extschema@.decay_score(1, t, n, now(), 0, profile) r WHERE isfinite(t);
+    INTO recency FROM unnest(sample.times, sample.types) u (t, n), @extschema@.decay_score(1::float8, t, n, now(), 0::float8, profile) r WHERE isfinite(t);
     -- The best matches lie about four deviations above the mean.
     reach := CASE policy ->> 'blend' WHEN 'sum' THEN 1 ELSE greatest(sample.mean, 0) + 4 * sample.spread END;
     balanced := round((reach / (reach + 4 * sample.spread))::numeric, 2);

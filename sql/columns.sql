@@ -1,6 +1,6 @@
 -- Finds the columns that users name, for the functions that take a table.
 
-CREATE FUNCTION _decay_column("table" regclass, typed text, argument text) RETURNS name
+CREATE OR REPLACE FUNCTION _decay_column("table" regclass, typed text, argument text) RETURNS name
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     trimmed text := regexp_replace(typed, '^\s+|\s+$', '', 'g');
@@ -15,7 +15,7 @@ BEGIN
     FROM pg_attribute,
         LATERAL (SELECT CASE WHEN attname = typed THEN 1
             WHEN trimmed IN (attname, '"' || replace(attname, '"', '""') || '"') THEN 2
-            WHEN @extschema@._decay_name_key(attname) = @extschema@._decay_name_key(typed) THEN 3 END) match (distance)
+            WHEN @extschema@._decay_name_key(attname::text) = @extschema@._decay_name_key(typed) THEN 3 END) match (distance)
     WHERE attrelid = "table" AND attnum > 0 AND NOT attisdropped AND distance IS NOT NULL
     GROUP BY distance ORDER BY distance LIMIT 1;
     IF candidates IS NULL THEN
@@ -28,13 +28,13 @@ BEGIN
     END IF;
     RETURN candidates[1];
 END $$;
-COMMENT ON FUNCTION _decay_column IS 'internal: the column that a user means';
+COMMENT ON FUNCTION _decay_column(regclass, text, text) IS 'internal: the column that a user means';
 
-CREATE FUNCTION _decay_column_type("table" regclass, column_name name) RETURNS regtype
+CREATE OR REPLACE FUNCTION _decay_column_type("table" regclass, column_name name) RETURNS regtype
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE types (id, depth) AS (
         SELECT atttypid, 0 FROM pg_attribute WHERE attrelid = "table" AND attname = column_name
         UNION ALL SELECT typbasetype, depth + 1 FROM types JOIN pg_type ON oid = id AND typtype = 'd')
     SELECT id FROM types ORDER BY depth DESC LIMIT 1
 $$;
-COMMENT ON FUNCTION _decay_column_type IS 'internal: the type of a column, under any domains';
+COMMENT ON FUNCTION _decay_column_type(regclass, name) IS 'internal: the type of a column, under any domains';

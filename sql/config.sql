@@ -1,16 +1,25 @@
 -- The configuration tables, and whole profiles as values.
+--
+-- These scripts run as a superuser, in a schema where other roles may have created objects. PostgreSQL
+-- prefers a function or operator there if its argument types fit better than pg_catalog's do. So each
+-- call either names pg_catalog, or passes exactly the declared types.
 
 CREATE FUNCTION _decay_name_key(name text) RETURNS bytea
     IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_name_key';
-COMMENT ON FUNCTION _decay_name_key IS 'internal: a name without its letter case and surrounding spaces';
+COMMENT ON FUNCTION _decay_name_key(text) IS 'internal: a name without its letter case and surrounding spaces';
 
 CREATE FUNCTION _decay_valid_profile(float8, text, float8) RETURNS boolean
     IMMUTABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_valid_profile';
-COMMENT ON FUNCTION _decay_valid_profile IS 'internal: checks a row of decay_profiles';
+COMMENT ON FUNCTION _decay_valid_profile(float8, text, float8) IS 'internal: checks a row of decay_profiles';
 
 CREATE FUNCTION _decay_valid_half_life(text, float8, text, float8, float8) RETURNS boolean
     IMMUTABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_valid_half_life';
-COMMENT ON FUNCTION _decay_valid_half_life IS 'internal: checks a row of decay_half_lives';
+COMMENT ON FUNCTION _decay_valid_half_life(text, float8, text, float8, float8)
+    IS 'internal: checks a row of decay_half_lives';
+
+CREATE FUNCTION _decay_valid_curve(text) RETURNS boolean
+    IMMUTABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_valid_curve';
+COMMENT ON FUNCTION _decay_valid_curve(text) IS 'internal: checks the name of a curve';
 
 CREATE TABLE decay_half_lives (
     note_type       text   NOT NULL,
@@ -38,6 +47,7 @@ CREATE TABLE decay_profiles (
     alpha                   float8 NOT NULL DEFAULT 0.6,
     default_half_life_hours float8 NOT NULL DEFAULT 48,
     blend                   text   NOT NULL DEFAULT 'sum',
+    default_curve           text   NOT NULL DEFAULT 'exp' CHECK (_decay_valid_curve(default_curve)),
     CHECK (_decay_valid_profile(alpha, blend, default_half_life_hours))
 );
 CREATE UNIQUE INDEX decay_profiles_lookup ON decay_profiles (_decay_name_key(profile));
@@ -46,37 +56,19 @@ COMMENT ON COLUMN decay_profiles.profile IS 'letter case and surrounding spaces 
 COMMENT ON COLUMN decay_profiles.alpha IS 'the weight of similarity, from 0 to 1';
 COMMENT ON COLUMN decay_profiles.default_half_life_hours IS 'for notes whose type is NULL or not configured';
 COMMENT ON COLUMN decay_profiles.blend IS 'sum or product';
+COMMENT ON COLUMN decay_profiles.default_curve IS 'for notes whose type is NULL or not configured';
 COMMENT ON INDEX decay_profiles_lookup IS 'finds a profile''s row, and refuses two spellings of one profile';
 
 -- Both tables ship empty: seeded rows would collide with the dumped ones on restore.
-SELECT pg_extension_config_dump('decay_half_lives', '');
-SELECT pg_extension_config_dump('decay_profiles', '');
+SELECT pg_catalog.pg_extension_config_dump('decay_half_lives', '');
+SELECT pg_catalog.pg_extension_config_dump('decay_profiles', '');
 GRANT SELECT ON decay_half_lives, decay_profiles TO PUBLIC;
 
 CREATE FUNCTION decay_policy(profile text DEFAULT 'default') RETURNS jsonb
     STABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_policy';
-COMMENT ON FUNCTION decay_policy IS 'a whole profile as one value, for decay_score_with and decay_apply';
+COMMENT ON FUNCTION decay_policy(text) IS 'a whole profile as one value, for decay_score_with and decay_apply';
 
 CREATE FUNCTION _decay_complete_policy(policy jsonb, profile text) RETURNS jsonb
     IMMUTABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_complete_policy';
-COMMENT ON FUNCTION _decay_complete_policy IS 'internal: checks the arguments of decay_apply, and fills in defaults';
-
-CREATE FUNCTION decay_apply(policy jsonb, profile text DEFAULT 'default') RETURNS void
-BEGIN ATOMIC
-    SELECT _decay_complete_policy(policy, profile);
-    -- Writing the profile's own row first makes concurrent callers take turns.
-    INSERT INTO decay_profiles (profile) VALUES (decay_apply.profile) ON CONFLICT DO NOTHING;
-    UPDATE decay_profiles p
-    SET alpha = given.alpha, blend = given.blend, default_half_life_hours = given.default_half_life_hours
-    FROM jsonb_to_record(_decay_complete_policy(policy, decay_apply.profile))
-        AS given (alpha float8, blend text, default_half_life_hours float8)
-    WHERE _decay_name_key(p.profile) = _decay_name_key(decay_apply.profile);
-
-    DELETE FROM decay_half_lives h WHERE _decay_name_key(h.profile) = _decay_name_key(decay_apply.profile);
-    INSERT INTO decay_half_lives (note_type, half_life_hours, curve, grace_hours, min_recency, profile)
-    SELECT types.key, given.*, decay_apply.profile
-    FROM jsonb_each(_decay_complete_policy(policy, decay_apply.profile) -> 'types') types,
-        jsonb_to_record(types.value)
-            AS given (half_life_hours float8, curve text, grace_hours float8, min_recency float8);
-END;
-COMMENT ON FUNCTION decay_apply IS 'replaces a whole profile with a policy, atomically';
+COMMENT ON FUNCTION _decay_complete_policy(jsonb, text)
+    IS 'internal: checks the arguments of decay_apply, and fills in defaults';

@@ -1,5 +1,140 @@
 -- Configuration, scoring, times and tuning.
 
+CREATE FUNCTION _decay_valid_curve(text) RETURNS boolean
+    IMMUTABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_valid_curve';
+COMMENT ON FUNCTION _decay_valid_curve(text) IS 'internal: checks the name of a curve';
+ALTER TABLE decay_profiles ADD default_curve text NOT NULL DEFAULT 'exp' CHECK (_decay_valid_curve(default_curve));
+COMMENT ON COLUMN decay_profiles.default_curve IS 'for notes whose type is NULL or not configured';
+
+-- An index or a generated column on a function that is not immutable could not be restored from a dump.
+ALTER FUNCTION decay_score_with(float8, timestamptz, anyenum, timestamptz, jsonb) STABLE;
+CREATE FUNCTION _decay_refuse_stored_enum_scores() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored text := (
+        SELECT string_agg(DISTINCT pg_describe_object(classid, objid, 0), ', ') FROM pg_depend
+        WHERE refclassid = 'pg_proc'::regclass
+          AND refobjid = $name$@extschema@.decay_score_with(float8, timestamptz, anyenum, timestamptz, jsonb)$name$::regprocedure
+          AND (classid = 'pg_class'::regclass AND objid IN (SELECT oid FROM pg_class WHERE relkind IN ('i', 'I', 'p'))
+            OR classid = 'pg_attrdef'::regclass AND objid IN (
+                SELECT oid FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE attgenerated <> '')));
+BEGIN
+    IF stored IS NOT NULL THEN
+        RAISE dependent_objects_still_exist USING
+            MESSAGE = format('decay_score_with of an enum is not immutable, but its results are stored by %s', stored),
+            HINT = 'Drop those, or define them with a text type, such as CASE kind WHEN ''law'' THEN ''law'' END. Then update again.';
+    END IF;
+END $$;
+SELECT _decay_refuse_stored_enum_scores();
+DROP FUNCTION _decay_refuse_stored_enum_scores();
+
+-- Times that are kept as text, as in JSON metadata.
+
+CREATE OR REPLACE FUNCTION decay_timestamp(text, zone text DEFAULT 'UTC', on_error text DEFAULT 'error') RETURNS timestamptz
+    IMMUTABLE PARALLEL SAFE COST 5 LANGUAGE c AS 'MODULE_PATHNAME', 'decay_read_timestamp';
+COMMENT ON FUNCTION decay_timestamp(text, text, text)
+    IS 'reads a time from text, the same in every session, so that it can be indexed';
+
+-- Evaluating a score, fitting a policy, and storing it.
+
+CREATE OR REPLACE FUNCTION decay_apply(policy jsonb, profile text DEFAULT 'default') RETURNS void
+BEGIN ATOMIC
+    SELECT _decay_complete_policy(policy, profile);
+    -- Writing the profile's own row first makes concurrent callers take turns.
+    INSERT INTO decay_profiles (profile) VALUES (decay_apply.profile) ON CONFLICT DO NOTHING;
+    UPDATE decay_profiles p
+    SET alpha = given.alpha, blend = given.blend,
+        default_half_life_hours = given.default_half_life_hours, default_curve = given.default_curve
+    FROM pg_catalog.jsonb_to_record(_decay_complete_policy(policy, decay_apply.profile))
+        AS given (alpha float8, blend text, default_half_life_hours float8, default_curve text)
+    WHERE _decay_name_key(p.profile) = _decay_name_key(decay_apply.profile);
+
+    DELETE FROM decay_half_lives h WHERE _decay_name_key(h.profile) = _decay_name_key(decay_apply.profile);
+    INSERT INTO decay_half_lives (note_type, half_life_hours, curve, grace_hours, min_recency, profile)
+    SELECT types.key, given.*, decay_apply.profile
+    FROM pg_catalog.jsonb_each(_decay_complete_policy(policy, decay_apply.profile) -> 'types'::text) types,
+        pg_catalog.jsonb_to_record(types.value)
+            AS given (half_life_hours float8, curve text, grace_hours float8, min_recency float8);
+END;
+COMMENT ON FUNCTION decay_apply(jsonb, text) IS 'replaces a whole profile with a policy, atomically';
+
+CREATE OR REPLACE FUNCTION _decay_evaluate_result(internal) RETURNS jsonb
+    STABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_evaluate_result';
+COMMENT ON FUNCTION _decay_evaluate_result(internal) IS 'internal: the result of decay_evaluate';
+
+CREATE OR REPLACE FUNCTION _decay_tune_result(internal) RETURNS jsonb
+    STABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_tune_result';
+COMMENT ON FUNCTION _decay_tune_result(internal) IS 'internal: the result of decay_tune';
+
+-- Each aggregate takes a text, bigint or uuid query_id, with or without its last argument.
+DO $$
+DECLARE
+    aggregate record;
+BEGIN
+    FOR aggregate IN
+        SELECT name, pg_catalog.format('query_id %s, %s%s', id_type, arguments, suffix) AS arguments, description
+        FROM (VALUES
+            ('decay_evaluate', 'score float8, grade float8', ', k integer',
+                'MRR, recall and nDCG of any score, over (query, candidate) rows'),
+            ('decay_tune', 'sim float8, ts timestamptz, note_type text, asked_at timestamptz, grade float8',
+                ', options jsonb', 'fits a policy to judged (query, candidate) rows')
+        ) aggregates (name, arguments, last_argument, description),
+            pg_catalog.unnest(ARRAY['text', 'bigint', 'uuid']) id_type,
+            pg_catalog.unnest(ARRAY['', last_argument]) suffix
+    LOOP
+        EXECUTE pg_catalog.format($sql$
+            CREATE OR REPLACE FUNCTION _%1$s_step(state internal, %2$s) RETURNS internal
+                STABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', '%1$s_step';
+            COMMENT ON FUNCTION _%1$s_step(state internal, %2$s) IS 'internal: takes one row for %1$s';
+            CREATE OR REPLACE AGGREGATE %1$s(%2$s) (
+                SFUNC = _%1$s_step, STYPE = internal, SSPACE = 1000000,
+                FINALFUNC = _%1$s_result, FINALFUNC_MODIFY = READ_WRITE, PARALLEL = SAFE);
+            COMMENT ON AGGREGATE %1$s(%2$s) IS %3$L;
+        $sql$, aggregate.name, aggregate.arguments, aggregate.description);
+    END LOOP;
+END $$;
+
+-- Finds the columns that users name, for the functions that take a table.
+
+CREATE OR REPLACE FUNCTION _decay_column("table" regclass, typed text, argument text) RETURNS name
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    trimmed text := regexp_replace(typed, '^\s+|\s+$', '', 'g');
+    candidates name[];
+BEGIN
+    IF "table" IS NULL OR typed IS NULL THEN
+        RAISE null_value_not_allowed USING HINT = 'Pass a name.',
+            MESSAGE = format('%s must not be NULL', CASE WHEN "table" IS NULL THEN 'table' ELSE argument END);
+    END IF;
+    -- The name as it is, else quoted, else in any letter case.
+    SELECT array_agg(attname ORDER BY attnum) INTO candidates
+    FROM pg_attribute,
+        LATERAL (SELECT CASE WHEN attname = typed THEN 1
+            WHEN trimmed IN (attname, '"' || replace(attname, '"', '""') || '"') THEN 2
+            WHEN @extschema@._decay_name_key(attname::text) = @extschema@._decay_name_key(typed) THEN 3 END) match (distance)
+    WHERE attrelid = "table" AND attnum > 0 AND NOT attisdropped AND distance IS NOT NULL
+    GROUP BY distance ORDER BY distance LIMIT 1;
+    IF candidates IS NULL THEN
+        RAISE undefined_column USING MESSAGE = format('%s: %s has no column "%s"', argument, "table", typed),
+            HINT = (SELECT format('Its columns are %s.', string_agg(attname, ', ' ORDER BY attnum))
+                    FROM pg_attribute WHERE attrelid = "table" AND attnum > 0 AND NOT attisdropped);
+    ELSIF cardinality(candidates) > 1 THEN
+        RAISE ambiguous_column USING MESSAGE = format('%s: "%s" fits several columns of %s', argument, typed, "table"),
+            HINT = format('Spell it exactly as one of %s.', array_to_string(candidates, ', '));
+    END IF;
+    RETURN candidates[1];
+END $$;
+COMMENT ON FUNCTION _decay_column(regclass, text, text) IS 'internal: the column that a user means';
+
+CREATE OR REPLACE FUNCTION _decay_column_type("table" regclass, column_name name) RETURNS regtype
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE types (id, depth) AS (
+        SELECT atttypid, 0 FROM pg_attribute WHERE attrelid = "table" AND attname = column_name
+        UNION ALL SELECT typbasetype, depth + 1 FROM types JOIN pg_type ON oid = id AND typtype = 'd')
+    SELECT id FROM types ORDER BY depth DESC LIMIT 1
+$$;
+COMMENT ON FUNCTION _decay_column_type(regclass, name) IS 'internal: the type of a column, under any domains';
+
 -- The sketch index.
 
 -- The decay index.
@@ -7,4 +142,246 @@
 -- Supersession.
 
 -- decay_check and decay_suggest.
+
+-- decay_check takes one sample of a table, and three functions each look at one side of it.
+
+CREATE OR REPLACE FUNCTION _decay_is_near_miss(text, text) RETURNS boolean
+    IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_is_near_miss';
+COMMENT ON FUNCTION _decay_is_near_miss IS 'internal: whether one name looks like a typo of another';
+
+CREATE OR REPLACE FUNCTION _decay_check_index("table" regclass, ts name, note_type name, embedding name, bits integer)
+RETURNS TABLE (severity text, finding text, fix text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH sketch AS (
+        SELECT indexrelid::regclass AS index, indisvalid, definition LIKE '%, 8)' AS has_eight_bits,
+            place > 1 AND pg_get_indexdef(indexrelid, place - 1, false) = quote_ident(ts)
+                OR starts_with(ltrim(pg_get_indexdef(indexrelid, place - 1, false), '('), quote_ident(ts) || ' AT TIME ZONE') AS follows_ts
+        FROM pg_index JOIN pg_class ON oid = indexrelid AND relam = 403, generate_series(1, indnkeyatts) place,
+            pg_get_indexdef(indexrelid, place, false) definition, substring(definition FROM 'decay_sketch\(+(.*)') argument
+        WHERE indrelid = "table" AND starts_with(argument, quote_ident(embedding))
+          AND substr(argument, length(quote_ident(embedding)) + 1, 1) IN (',', ')')
+        ORDER BY follows_ts DESC, indisvalid DESC, has_eight_bits DESC LIMIT 1
+    ), wanted AS (
+        SELECT format('CREATE INDEX ON %s (%s%I, %s.decay_sketch(%I%s));', "table", quote_ident(note_type) || ', ', ts,
+            extnamespace::regnamespace, embedding, CASE bits WHEN 8 THEN ', 8' END) AS creation
+        FROM pg_extension WHERE extname = 'pg_decay'
+    )
+    SELECT 'warning', found.* FROM wanted LEFT JOIN sketch ON true, LATERAL (
+        SELECT format('no sketch index on %I: every query scans the whole table', embedding), creation WHERE index IS NULL
+        UNION ALL SELECT format('sketch index %s is unusable: the column before the sketch is not %I', index, ts), creation WHERE NOT follows_ts
+        UNION ALL SELECT format('sketch index %s is unusable: its build did not finish', index), format('REINDEX INDEX %s;', index)
+            WHERE follows_ts AND NOT indisvalid
+        UNION ALL SELECT format('sketch index %s has 4 bits, too few for similarities this close together', index),
+            format('%s; DROP INDEX %s;', regexp_replace('CREATE INDEX ON ' || regexp_replace(substr(pg_get_indexdef(index),
+                strpos(pg_get_indexdef(index), 'INDEX ') + length((SELECT format('INDEX %I ON ', relname) FROM pg_class WHERE oid = index))), '^ONLY ', ''),
+                '(decay_sketch\((?:[^(),]|\([^()]*\))*)(, 4)?\)', '\1, 8)'), index)
+            WHERE follows_ts AND indisvalid AND bits = 8 AND NOT has_eight_bits
+    ) found;
+$$;
+COMMENT ON FUNCTION _decay_check_index IS 'internal: findings about the sketch index';
+
+CREATE OR REPLACE FUNCTION _decay_check_types("table" regclass, note_type name, profile text, sample text[])
+RETURNS TABLE (severity text, finding text, fix text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH configured AS (
+        SELECT h.note_type AS name, h.profile AS owner, @extschema@._decay_name_key(h.note_type) AS key FROM @extschema@.decay_half_lives h
+        WHERE @extschema@._decay_name_key(h.profile) = @extschema@._decay_name_key($3)
+    ), seen AS (
+        SELECT mode() WITHIN GROUP (ORDER BY name) AS name, @extschema@._decay_name_key(name) AS key, count(*)
+        FROM unnest(sample) name WHERE name IS NOT NULL GROUP BY 2
+    ), unconfigured AS (
+        SELECT * FROM seen WHERE key NOT IN (SELECT key FROM configured) ORDER BY count DESC, name LIMIT 50
+    ), matched AS (
+        SELECT u.name, near.name AS near, near.owner
+        FROM unconfigured u LEFT JOIN LATERAL (
+            SELECT * FROM configured c WHERE @extschema@._decay_is_near_miss(u.name, c.name) ORDER BY c.name LIMIT 1) near ON true
+    ), target (config, hours) AS (
+        SELECT $name$@extschema@.decay_half_lives$name$, @extschema@.decay_policy($3) ->> 'default_half_life_hours'
+    )
+    SELECT 'warning', format('type "%s" has no half-life, but "%s" has: one may be a typo', name, near),
+        format('INSERT INTO %1$s SELECT %2$L, half_life_hours, curve, grace_hours, min_recency, profile FROM %1$s WHERE (profile, note_type) = (%3$L, %4$L);',
+            config, name, owner, near)
+    FROM matched, target WHERE near IS NOT NULL
+    UNION ALL
+    SELECT 'info', format('type "%s" has no half-life, and fades at the default of %s hours', name, hours),
+        format('INSERT INTO %s (note_type, half_life_hours, profile) VALUES (%L, %L, %L);', config, name, hours, $3)
+    FROM matched, target WHERE near IS NULL
+    UNION ALL (
+    SELECT 'info', format('type "%s" is configured, but no sampled row has it', name),
+        format('SELECT * FROM %s WHERE (profile, note_type) = (%L, %L);', config, owner, name)
+    FROM configured, target WHERE sample <> '{}' AND key NOT IN (SELECT key FROM seen)
+        AND name NOT IN (SELECT near FROM matched WHERE near IS NOT NULL) ORDER BY name LIMIT 50)
+$$;
+COMMENT ON FUNCTION _decay_check_types IS 'internal: findings about note types';
+
+CREATE OR REPLACE FUNCTION _decay_check_times("table" regclass, ts name, sample timestamptz[])
+RETURNS TABLE (severity text, finding text, fix text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    -- Each fix repairs the rows whose unit was mistaken, and lists the rest, whose times only the user knows.
+    SELECT 'warning', format('%s of %s sampled rows %s', count, cardinality(sample), problem),
+        format(repair || ' SELECT * FROM %1$s WHERE ' || test || ' LIMIT 100;', "table", ts)
+    FROM (SELECT count(*) FILTER (WHERE t IS NULL), count(*) FILTER (WHERE t > now() + interval '1 year'),
+              count(*) FILTER (WHERE t BETWEEN '1969-12-31Z' AND '1970-02-01Z') FROM unnest(sample) t) counts (undated, future, epoch),
+        LATERAL (VALUES
+            (undated, 'have a NULL time, and rank as infinitely old', '%2$I IS NULL', 'ALTER TABLE %1$s ALTER %2$I SET DEFAULT now();'),
+            (future, 'are dated far in the future, as when milliseconds are read as seconds', $sql$%2$I > now() + interval '1 year'$sql$,
+                $sql$UPDATE %1$s SET %2$I = to_timestamp(extract(epoch FROM %2$I) / 1000) WHERE extract(epoch FROM %2$I) / 1000 BETWEEN 1e9 AND extract(epoch FROM now()) + 3e7;$sql$),
+            (epoch, 'are dated 1970, as when a time is 0 or seconds are read as milliseconds', $sql$%2$I BETWEEN '1969-12-31' AND '1970-02-01'$sql$,
+                $sql$UPDATE %1$s SET %2$I = to_timestamp(extract(epoch FROM %2$I) * 1000) WHERE extract(epoch FROM %2$I) * 1000 BETWEEN 1e9 AND extract(epoch FROM now()) + 3e7;$sql$)
+        ) found (count, problem, test, repair)
+    WHERE count > 0;
+$$;
+COMMENT ON FUNCTION _decay_check_times IS 'internal: findings about times';
+
+CREATE OR REPLACE FUNCTION decay_check("table" regclass, ts text DEFAULT 'ts', note_type text DEFAULT 'note_type',
+    embedding text DEFAULT 'embedding', profile text DEFAULT 'default')
+RETURNS TABLE (severity text, finding text, fix text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET jit = off AS $$
+DECLARE
+    ts_column name := @extschema@._decay_column("table", ts, 'ts');
+    type_column name := CASE WHEN note_type IS NOT NULL THEN @extschema@._decay_column("table", note_type, 'note_type') END;
+    vector_column name := @extschema@._decay_column("table", embedding, 'embedding');
+    time_type regtype := @extschema@._decay_column_type("table", ts_column);
+    vector_type regtype := @extschema@._decay_column_type("table", vector_column);
+    pgvector regnamespace := (SELECT extnamespace FROM pg_extension WHERE extname = 'vector');
+    policy jsonb := @extschema@.decay_policy(profile);
+    alpha float8 := policy ->> 'alpha';
+    percent float8; reach float8; balanced float8;
+    sample record; recency record;
+BEGIN
+    IF (SELECT relkind NOT IN ('r', 'p', 'm') FROM pg_class WHERE oid = "table") THEN
+        RAISE wrong_object_type USING MESSAGE = format('%s is not a table', "table"), HINT = 'Name the table that holds the notes.';
+    ELSIF time_type NOT IN ('timestamptz'::regtype, 'timestamp', 'date') THEN
+        RAISE datatype_mismatch USING MESSAGE = format('ts: column "%s" has type %s', ts_column, time_type),
+            HINT = 'Name a timestamptz, timestamp or date column. A generated column can hold decay_timestamp(...).';
+    ELSIF pgvector IS NULL OR vector_type NOT IN ('real[]'::regtype, to_regtype(pgvector || '.vector'), to_regtype(pgvector || '.halfvec')) THEN
+        RAISE datatype_mismatch USING MESSAGE = format('embedding: column "%s" has type %s', vector_column, vector_type),
+            HINT = 'Install pgvector, and name a vector, halfvec or real[] column.';
+    END IF;
+
+    -- About 10,000 rows. A table that was never analysed is taken to have 20 in a page.
+    SELECT least(100, 1e6 / greatest(1, sum(pg_relation_size(oid) / 8192 * CASE WHEN reltuples > 0 AND relpages > 0 THEN reltuples / relpages ELSE 20 END)))
+    INTO percent FROM pg_class WHERE oid = "table" OR oid IN (SELECT relid FROM pg_partition_tree("table"));
+    EXECUTE format($sql$
+        WITH sample AS MATERIALIZED (SELECT %2$I::timestamptz AS ts, %3$s::text AS note_type, %4$I AS v, %5$s.vector_norm(%4$I::%5$s.vector) AS length
+            FROM %1$s TABLESAMPLE SYSTEM ($1) REPEATABLE (0)),
+        few AS MATERIALIZED (SELECT v::%5$s.vector, row_number() OVER () AS n
+            FROM (SELECT v FROM sample WHERE length > 0 ORDER BY hashfloat8(length + date_part('epoch', ts)) LIMIT 100) picked)
+        SELECT * FROM
+            (SELECT coalesce(array_agg(ts), '{}') AS times, coalesce(array_agg(note_type), '{}') AS types, count(*) FILTER (WHERE length = 0) AS zeros,
+                percentile_cont(0.5) WITHIN GROUP (ORDER BY length) FILTER (WHERE length > 0) AS length FROM sample) rows,
+            (SELECT avg(sim) AS mean, CASE WHEN count(*) >= 100 THEN stddev(sim) END AS spread, max(%5$s.vector_dims(a.v)) AS dimensions
+             FROM few a JOIN few b ON a.n < b.n AND %5$s.vector_dims(a.v) = %5$s.vector_dims(b.v),
+                 LATERAL (SELECT 1 - %5$s.cosine_distance(a.v, b.v) AS sim OFFSET 0) pair) pairs
+        $sql$, "table", ts_column, coalesce(quote_ident(type_column), 'NULL'), vector_column, pgvector)
+    INTO sample USING percent;
+
+    -- Four bits blur a similarity by about 0.107 times the sine of its angle.
+    RETURN QUERY SELECT * FROM @extschema@._decay_check_index("table", ts_column, type_column, vector_column,
+        CASE WHEN 0.107 * sqrt(greatest(0, 1 - sample.mean ^ 2)) > 2.5 * sample.spread AND sample.dimensions <= 2048 THEN 8 ELSE 4 END);
+    RETURN QUERY SELECT * FROM @extschema@._decay_check_types("table", type_column, profile, sample.types) WHERE type_column IS NOT NULL;
+    RETURN QUERY SELECT * FROM @extschema@._decay_check_times("table", ts_column, sample.times);
+    RETURN QUERY SELECT 'warning', format('%I is a %s column: it has no time zone, so scoring it fails in sessions outside UTC', ts_column, time_type),
+        format($sql$ALTER TABLE %s ALTER %2$I TYPE timestamptz USING %2$I::timestamp AT TIME ZONE 'UTC';$sql$, "table", ts_column)
+        WHERE time_type <> 'timestamptz'::regtype;
+    RETURN QUERY SELECT 'warning', format('%s of %s sampled rows have a zero vector, and rank last', sample.zeros, cardinality(sample.times)),
+        format('UPDATE %s SET %2$I = NULL WHERE %3$s.vector_norm(%2$I::%3$s.vector) = 0;', "table", vector_column, pgvector)
+        WHERE sample.zeros > 0;
+    RETURN QUERY SELECT 'info', format('vectors have a length of about %s: cosine works, but inner product and L2 are off the similarity scale', round(sample.length::numeric, 3)),
+        format('UPDATE %s SET %2$I = %3$s.l2_normalize(%2$I::%3$s.vector);', "table", vector_column, pgvector)
+        WHERE abs(sample.length - 1) > 0.05;
+
+    SELECT max(r) - min(r) AS range, percentile_disc(0.1) WITHIN GROUP (ORDER BY abs(date_part('epoch', now() - t)) / 3600) AS age, max(t) > min(t) AS varies
+    INTO recency FROM unnest(sample.times, sample.types) u (t, n), @extschema@.decay_score(1::float8, t, n, now(), 0::float8, profile) r WHERE isfinite(t);
+    -- The best matches lie about four deviations above the mean.
+    reach := CASE policy ->> 'blend' WHEN 'sum' THEN 1 ELSE greatest(sample.mean, 0) + 4 * sample.spread END;
+    balanced := round((reach / (reach + 4 * sample.spread))::numeric, 2);
+    IF alpha > 0 AND sample.spread > 0 AND (1 - alpha) * reach * recency.range > 5 * alpha * 4 * sample.spread THEN
+        RETURN QUERY SELECT 'warning', format('recency drowns similarity: similarities differ by only about %s, too little for alpha %s', round(4 * sample.spread::numeric, 3), alpha),
+            format($sql$SELECT %1$s.decay_apply(%1$s.decay_policy(%2$L) || '{"alpha": %3$s}', %2$L);$sql$, $name$@extschema@$name$, profile, balanced);
+    ELSIF alpha < 1 AND recency.varies AND recency.range < 0.02 THEN
+        RETURN QUERY SELECT 'warning', 'similarity drowns recency: under these half-lives all sampled rows have faded alike, or none has',
+            format($sql$SELECT %1$s.decay_apply(%1$s.decay_policy(%2$L) || '{"default_half_life_hours": %3$s}', %2$L); $sql$ ||
+                'UPDATE %1$s.decay_half_lives SET half_life_hours = half_life_hours * %3$s / %4$s WHERE %1$s._decay_name_key(profile) = %1$s._decay_name_key(%2$L);',
+                $name$@extschema@$name$, profile, ceil(recency.age + 0.01),
+                coalesce((SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY hours::float8) FROM jsonb_path_query(policy, '$.types.*.half_life_hours ? (@ > 0)') hours), 1));
+    END IF;
+END $$;
+COMMENT ON FUNCTION decay_check IS 'samples a table, and lists what would spoil its ranking, with SQL to fix it';
+
+-- decay_timestamp now reads some texts differently, so whatever stores its results is computed again.
+-- A text that it refuses stops the update, which leaves everything as it was.
+
+CREATE FUNCTION _decay_run_as_owner("table" oid, sql text) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'decay_run_as_owner';
+
+-- The objects that call decay_timestamp, directly or through users' functions. PostgreSQL does not
+-- record what the text of a function's body calls, so that is found by name.
+CREATE FUNCTION _decay_timestamp_users() RETURNS TABLE (catalog oid, object oid, subobject integer)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE callers (id, name) AS (
+        SELECT oid, proname FROM pg_proc WHERE oid = $name$@extschema@.decay_timestamp(text, text, text)$name$::regprocedure
+        UNION
+        SELECT p.oid, p.proname FROM callers JOIN pg_proc p ON p.provolatile = 'i' AND p.pronamespace <> 'pg_catalog'::regnamespace
+            AND (strpos(lower(p.prosrc), lower(name)) > 0 OR p.prosqlbody IS NOT NULL AND EXISTS (
+                SELECT FROM pg_depend WHERE (classid, objid, refclassid, refobjid) = (p.tableoid, p.oid, p.tableoid, id))))
+    SELECT classid, objid, objsubid FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid IN (SELECT id FROM callers)
+$$;
+
+-- The statements to run, in order. They write only rows that change. REINDEX has no table, since it
+-- takes the owner's role by itself.
+CREATE FUNCTION _decay_timestamp_repairs() RETURNS TABLE (step integer, "table" oid, sql text, object text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH users AS MATERIALIZED (SELECT * FROM @extschema@._decay_timestamp_users()),
+    -- `rewrite` writes rows again as they are, which computes generated columns, routes and checks them.
+    tables AS NOT MATERIALIZED (
+        SELECT oid AS id, relkind, format('UPDATE %s SET %s', oid::regclass, (
+            SELECT string_agg(format('%I = %1$I', attname), ', ') FROM pg_attribute
+            WHERE attrelid = oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' AND attidentity <> 'a')) AS rewrite
+        FROM pg_class WHERE NOT pg_is_other_temp_schema(relnamespace))
+
+    SELECT 1, NULL::oid, format('REINDEX INDEX %s', id::regclass), format('index %s', id::regclass)
+    FROM tables WHERE relkind = 'i' AND id IN (SELECT object FROM users WHERE catalog = 'pg_class'::regclass)
+        AND id IN (SELECT indexrelid FROM pg_index WHERE indisready)
+    UNION ALL
+    SELECT 2, id, format('%s WHERE pg_catalog.record_image_ne(ROW(%I), ROW((%s)::%s))',
+            rewrite, attname, pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod)),
+        format('column %I of %s', attname, id::regclass)
+    FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) JOIN tables ON id = adrelid
+    WHERE relkind = 'r' AND attgenerated = 's' AND (oid IN (SELECT object FROM users WHERE catalog = 'pg_attrdef'::regclass)
+        OR (attrelid, attnum) IN (SELECT object, subobject FROM users WHERE catalog = 'pg_class'::regclass))
+    UNION ALL
+    SELECT 3, root.id, format('%s WHERE tableoid OPERATOR(pg_catalog.=) %L::pg_catalog.oid AND (%s) IS FALSE',
+            root.rewrite, relid::oid, coalesce(pg_get_partition_constraintdef(relid), 'true')),
+        format('partition %s', relid)
+    FROM tables parent JOIN tables root ON root.id = pg_partition_root(parent.id), pg_partition_tree(parent.id)
+    WHERE parent.relkind = 'p' AND isleaf AND parent.id IN (SELECT object FROM users WHERE catalog = 'pg_class'::regclass)
+    UNION ALL
+    SELECT 4, id, format('%s WHERE (%s) IS FALSE', rewrite, pg_get_expr(conbin, conrelid)), format('constraint %I of %s', conname, id::regclass)
+    FROM pg_constraint JOIN tables ON id = conrelid
+    WHERE relkind = 'r' AND contype = 'c' AND convalidated AND oid IN (SELECT object FROM users WHERE catalog = 'pg_constraint'::regclass)
+    ORDER BY 1, 4
+$$;
+
+-- The extension's schema stays on the search path, since users' functions may call ours without it.
+DO $$
+DECLARE
+    repair record;
+BEGIN
+    FOR repair IN SELECT * FROM _decay_timestamp_repairs() LOOP
+        BEGIN
+            IF repair."table" IS NULL THEN
+                EXECUTE repair.sql;
+            ELSE
+                SET CONSTRAINTS ALL IMMEDIATE;
+                PERFORM _decay_run_as_owner(repair."table", repair.sql);
+            END IF;
+        EXCEPTION WHEN invalid_datetime_format THEN
+            RAISE invalid_datetime_format USING MESSAGE = pg_catalog.format('%s: %s', repair.object, SQLERRM),
+                HINT = 'Nothing was changed. Write that time as ISO 8601, such as 2026-04-03T12:00:00Z, and update again.';
+        END;
+    END LOOP;
+END $$;
+
+DROP FUNCTION _decay_timestamp_repairs(), _decay_timestamp_users(), _decay_run_as_owner(oid, text);
 

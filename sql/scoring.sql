@@ -2,7 +2,7 @@
 
 CREATE FUNCTION _decay_support(internal) RETURNS internal
     IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_support';
-COMMENT ON FUNCTION _decay_support IS 'internal: lets the planner check and speed up scoring';
+COMMENT ON FUNCTION _decay_support(internal) IS 'internal: lets the planner check and speed up scoring';
 
 CREATE FUNCTION decay_score(sim float8, ts timestamptz, note_type text,
     now timestamptz DEFAULT now(), alpha float8 DEFAULT NULL, profile text DEFAULT 'default')
@@ -25,9 +25,10 @@ CREATE FUNCTION decay_score_with(sim float8, ts timestamptz, note_type text,
 COMMENT ON FUNCTION decay_score_with(float8, timestamptz, text, timestamptz, jsonb)
     IS 'decay_score under a given policy, without the configuration tables';
 
+-- Not immutable, since the labels of an enum can be renamed.
 CREATE FUNCTION decay_score_with(sim float8, ts timestamptz, note_type anyenum,
     now timestamptz, policy jsonb)
-    RETURNS float8 IMMUTABLE PARALLEL SAFE COST 2 SUPPORT _decay_support
+    RETURNS float8 STABLE PARALLEL SAFE COST 2 SUPPORT _decay_support
     LANGUAGE c AS 'MODULE_PATHNAME', 'decay_score_with';
 COMMENT ON FUNCTION decay_score_with(float8, timestamptz, anyenum, timestamptz, jsonb)
     IS 'decay_score under a given policy, without the configuration tables';
@@ -49,8 +50,10 @@ COMMENT ON FUNCTION decay_explain(float8, timestamptz, anyenum, timestamptz, flo
 CREATE FUNCTION decay_recency(ts timestamptz, half_life_hours float8,
     now timestamptz DEFAULT now(), curve text DEFAULT 'exp', grace_hours float8 DEFAULT 0)
     RETURNS float8 IMMUTABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_recency';
-COMMENT ON FUNCTION decay_recency IS 'recency from 0 to 1, for your own formulas';
+COMMENT ON FUNCTION decay_recency(timestamptz, float8, timestamptz, text, float8)
+    IS 'recency from 0 to 1, for your own formulas';
 
 CREATE FUNCTION decay_similarity(value float8, kind text, scale float8 DEFAULT 1)
     RETURNS float8 IMMUTABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_similarity';
-COMMENT ON FUNCTION decay_similarity IS 'puts a distance or a text-search score on the similarity scale';
+COMMENT ON FUNCTION decay_similarity(float8, text, float8)
+    IS 'puts a distance or a text-search score on the similarity scale';

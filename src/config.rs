@@ -10,22 +10,25 @@ use rank::score::Blend;
 use rank::{Error, Result};
 
 use crate::pg::catalog::{self, PG_CATALOG};
-use crate::pg::table::Table;
+use crate::pg::table::{Column, Slot, Table};
 use crate::pg::types::{FLOAT8, INT4, TEXT};
 use crate::pg::value::Value;
 use crate::pg::{Oid, error};
 
+const PROFILES: &CStr = c"decay_profiles";
+
 /// The policy of `profile`, from the tables in `schema`.
 pub fn read(schema: Oid, profile: &str) -> Result<Policy> {
     refuse_on_citus_worker()?;
-    let key = fold(profile);
+    let key = fold(profile)?;
     let mut exists = key == "default";
     let mut policy = Policy::default();
 
     let columns = [(c"alpha", FLOAT8), (c"blend", TEXT), (c"default_half_life_hours", FLOAT8)];
-    for_each_row(schema, c"decay_profiles", c"decay_profiles_lookup", &key, columns, |row| {
+    let curve = default_curve_column(schema);
+    for_each_row(schema, PROFILES, c"decay_profiles_lookup", &key, columns, |values, row| {
         exists = true;
-        policy = profile_row(row)?;
+        policy = profile_row(values, curve.and_then(|curve| row.get(curve)))?;
         Ok(())
     })?;
 
@@ -36,10 +39,17 @@ pub fn read(schema: Oid, profile: &str) -> Result<Policy> {
         (c"grace_hours", FLOAT8),
         (c"min_recency", FLOAT8),
     ];
-    for_each_row(schema, c"decay_half_lives", c"decay_half_lives_lookup", &key, columns, |row| {
-        exists = true;
-        add_half_life_row(&mut policy, row)
-    })?;
+    for_each_row(
+        schema,
+        c"decay_half_lives",
+        c"decay_half_lives_lookup",
+        &key,
+        columns,
+        |row, _| {
+            exists = true;
+            add_half_life_row(&mut policy, row)
+        },
+    )?;
 
     if !exists {
         return Err(Error::new(
@@ -52,8 +62,18 @@ pub fn read(schema: Oid, profile: &str) -> Result<Policy> {
 }
 
 /// The policy that a row of `decay_profiles` starts.
-pub fn profile_row([alpha, blend, half_life]: [Value; 3]) -> Result<Policy> {
-    Policy::new(alpha.float(), Blend::parse(&blend.text())?, half_life.float())
+pub fn profile_row([alpha, blend, half_life]: [Value; 3], curve: Option<Value>) -> Result<Policy> {
+    let curve = curve.map_or(Ok(Curve::Exp), |curve| Curve::parse(&curve.text()))?;
+    Policy::new(alpha.float(), Blend::parse(&blend.text())?, half_life.float(), curve)
+}
+
+/// False while the tables are still those of 0.1.0.
+pub fn has_default_curve(schema: Oid) -> bool {
+    default_curve_column(schema).is_some()
+}
+
+fn default_curve_column(schema: Oid) -> Option<Column> {
+    Table::open(catalog::relation_named(schema, PROFILES)?)?.column(c"default_curve", TEXT)
 }
 
 /// Adds a row of `decay_half_lives` to `policy`.
@@ -77,7 +97,7 @@ fn for_each_row<const N: usize>(
     index: &CStr,
     profile: &str,
     columns: [(&CStr, Oid); N],
-    mut visit: impl FnMut([Value; N]) -> Result<()>,
+    mut visit: impl FnMut([Value; N], Slot) -> Result<()>,
 ) -> Result<()> {
     let label = name.to_string_lossy();
     let altered = || {
@@ -107,7 +127,7 @@ fn for_each_row<const N: usize>(
     let mut rows = rows.ok_or_else(altered)?;
     while let Some(row) = rows.next() {
         error::check_for_interrupts();
-        visit(all(columns.map(|column| row.get(column))).ok_or_else(altered)?)?;
+        visit(all(columns.map(|column| row.get(column))).ok_or_else(altered)?, row)?;
     }
     Ok(())
 }

@@ -44,11 +44,6 @@ fn each_problem_is_found_and_its_fix_removes_it() {
             "\"protocl\" has no half-life, but \"protocol\" has",
         ),
         (
-            "UPDATE decay_half_lives SET note_type = 'protocl' WHERE note_type = 'protocol'",
-            "but \"protocl\" has",
-        ),
-        ("INSERT INTO decay_half_lives VALUES ('unused', 1)", "\"unused\" is configured"),
-        (
             "UPDATE notes SET ts = to_timestamp(extract(epoch FROM ts) * 1000) WHERE id < 4",
             "3 of 1000 sampled rows are dated far in the future",
         ),

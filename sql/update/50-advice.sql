@@ -1,1 +1,3 @@
 -- decay_check and decay_suggest.
+
+\ir ../check.sql

@@ -16,6 +16,7 @@ const MAX_CHARACTERS: usize = 100;
 pub fn is_near_miss(call: &Call) -> Result<bool> {
     let name = |position| -> Result<String> {
         Ok(fold(&call.required(position, "name")?.text())
+            .unwrap_or_default()
             .chars()
             .take(MAX_CHARACTERS)
             .collect::<String>())

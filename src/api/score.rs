@@ -16,7 +16,7 @@ use crate::pg::call::{Call, export};
 use crate::pg::session::View;
 use crate::pg::support::{Advice, Simplification};
 use crate::pg::value::Value;
-use crate::scorer::{Scorer, Scorers, TypeColumn};
+use crate::scorer::{Scorers, TypeColumn};
 
 export! {
     "decay_score" => score,
@@ -46,12 +46,14 @@ impl Site {
         guard::check_zone(args.get(TS))?;
         // Only the executor evaluates columns, and it makes new sites for each statement.
         let one_statement = args.iter().any(|arg| arg.has_columns());
-        let view = (source == Source::Profile && !one_statement).then(View::current);
+        let column = TypeColumn::of(call.arg_type(NOTE_TYPE));
+        // An enum's labels can change between statements, as profiles can.
+        let can_change = source == Source::Profile || column == TypeColumn::Enum;
+        let view = (can_change && !one_statement).then(View::current);
         let fixed = args.get(source.position()).is_some_and(|policy| {
             view.is_none() && policy.constant().is_some()
                 || one_statement && (policy.is_bound_parameter() || policy.is_sealed())
         });
-        let column = TypeColumn::of(call.arg_type(NOTE_TYPE));
         Ok(Self { scorers: Scorers::default(), column, view, fixed, settled: false })
     }
 
@@ -64,8 +66,8 @@ impl Site {
             }
         }
         let argument = call.arg(source.position());
-        let load = || Ok(Scorer::new(source.load(call.schema(), argument)?, self.column));
-        self.scorers.select(argument.map_or(&[], Value::stored), load)?;
+        let load = || source.load(call.schema(), argument);
+        self.scorers.select(argument.map_or(&[], Value::stored), self.column, load)?;
         self.settled = self.fixed;
         Ok(())
     }
@@ -90,7 +92,7 @@ impl Parts {
                 if !site.settled {
                     site.select(call, source)?;
                 }
-                let scorer = site.scorers.last().expect("a scorer is selected");
+                let scorer = site.scorers.last.as_mut().expect("a scorer is selected");
                 let (fade, matched) = scorer.look_up(call.arg(NOTE_TYPE));
                 let alpha = source.alpha_position().and_then(|position| call.arg(position));
                 Ok(Self {

@@ -4,18 +4,18 @@ use rank::curve::age_hours;
 use rank::evaluate::Evaluation;
 use rank::metrics::{DEFAULT_K, checked_grade, checked_k};
 use rank::score::checked_similarity;
-use rank::tune::{Options, Tuner, too_few_queries};
 use rank::{Error, Result};
 use serde_json::{Value as Json, json};
+use tune::judged::{Options, Tuner, too_few_queries};
 
 use super::guard;
-use crate::arguments::checked_now;
+use crate::arguments::{self, checked_now};
 use crate::config;
-use crate::pg::aggregate::State;
+use crate::pg::aggregate::{self, State};
 use crate::pg::call::{Call, export};
+use crate::pg::error;
 use crate::pg::support::Located;
 use crate::pg::value::Value;
-use crate::pg::{error, types};
 use crate::scorer::{Spellings, TypeColumn};
 
 export! {
@@ -28,21 +28,15 @@ export! {
 const QUERY_ID: usize = 1;
 
 /// Reads a `query_id` as bytes that sort as it does.
-struct QueryIds {
-    numeric: bool,
-}
-
-impl QueryIds {
-    fn new(call: &Call) -> Self {
-        Self { numeric: call.arg_type(QUERY_ID) == types::INT8 }
-    }
-
-    #[inline]
-    fn with<T>(&self, call: &Call, work: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-        let id = call
-            .arg(QUERY_ID)
-            .ok_or_else(|| Error::null("query_id", "Give each row the id of its query."))?;
-        if self.numeric { work(&(id.int64() ^ i64::MIN).to_be_bytes()) } else { work(&id.bytes()) }
+#[inline]
+fn with_query_id<T>(call: &Call, work: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let id = call
+        .arg(QUERY_ID)
+        .ok_or_else(|| Error::null("query_id", "Give each row the id of its query."))?;
+    match aggregate::uuid(id) {
+        Some(uuid) => work(uuid),
+        None if id.sql_type().is_by_value() => work(&(id.int64() ^ i64::MIN).to_be_bytes()),
+        None => work(&id.bytes()),
     }
 }
 
@@ -60,8 +54,8 @@ pub fn evaluate_step(call: &Call) -> Result<State> {
         DEFAULT_K
     };
     call.step(
-        || Ok((Evaluation::new(k), QueryIds::new(call))),
-        |(evaluation, ids)| {
+        || Ok(Evaluation::new(k)),
+        |evaluation| {
             if evaluation.k != k {
                 return Err(differs("k"));
             }
@@ -69,21 +63,20 @@ pub fn evaluate_step(call: &Call) -> Result<State> {
                 call.arg(2).map_or(f64::NAN, Value::float),
                 checked_grade(call.arg(3).map(Value::float))?,
             );
-            ids.with(call, |id| evaluation.add(id, score, gain)).map(|_| ())
+            with_query_id(call, |id| evaluation.add(id, score, gain)).map(|_| ())
         },
     )
 }
 
 pub fn evaluate_result(call: &Call) -> Result<Json> {
-    let result = call.finish(|(evaluation, _): (Evaluation, QueryIds)| Ok(evaluation.to_json()))?;
-    Ok(result.unwrap_or_else(|| Evaluation::new(DEFAULT_K).to_json()))
+    let result = call.finish(|evaluation: Evaluation| evaluation.to_json())?;
+    result.map_or_else(|| Evaluation::new(DEFAULT_K).to_json(), Ok)
 }
 
 struct Tuning {
     tuner: Tuner,
-    ids: QueryIds,
     types: Spellings<usize>,
-    options: Option<Box<[u8]>>,
+    options: Option<Vec<u8>>,
 }
 
 impl Tuning {
@@ -91,13 +84,15 @@ impl Tuning {
         let written = call.aggregated_exprs();
         guard::check_similarity(written.get(1).copied().map(Located::alone))?;
         guard::check_zone(written.get(2))?;
-        let parsed = Options::from_json(&options.map_or(Ok(json!({})), Value::json)?)?;
+        let parsed = Options::from_json(
+            &options.map_or(Ok(json!({})), arguments::json)?,
+            config::has_default_curve(call.schema()),
+        )?;
         let start = config::read(call.schema(), &parsed.profile)?;
         Ok(Self {
             tuner: Tuner::new(parsed, start)?,
-            ids: QueryIds::new(call),
             types: Spellings::new(TypeColumn::Text),
-            options: options.map(|options| options.bytes().into()),
+            options: options.map(|options| options.bytes().into_owned()),
         })
     }
 }
@@ -113,11 +108,12 @@ pub fn tune_step(call: &Call) -> Result<State> {
             let sim = checked_similarity(call.arg(2).map(Value::float))?;
             let age_hours =
                 age_hours(call.arg(3).map(Value::int64), checked_now(call.arg(5), "asked_at")?);
-            let note_type = call.arg(4).map(|note_type| {
-                state.types.get(note_type, |name| state.tuner.type_position(name))
-            });
+            let note_type = call
+                .arg(4)
+                .map(|note_type| state.types.get(note_type, |name| state.tuner.type_position(name)))
+                .transpose()?;
             let gain = checked_grade(call.arg(6).map(Value::float))?;
-            state.ids.with(call, |id| state.tuner.add(id, sim, age_hours, note_type, gain))
+            with_query_id(call, |id| state.tuner.add(id, sim, age_hours, note_type, gain))
         },
     )
 }

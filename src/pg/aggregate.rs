@@ -1,5 +1,7 @@
 //! The state of an aggregate, as the `internal` first argument of its functions.
 
+mod allocator;
+
 use std::any::TypeId;
 
 use pgrx::pg_sys;
@@ -8,7 +10,7 @@ use serde_json::Value as Json;
 
 use super::call::Call;
 use super::expr::Expr;
-use super::value::Output;
+use super::value::{Output, Value};
 use super::{list, memory};
 
 #[repr(C)]
@@ -29,6 +31,13 @@ impl Output for State {
     }
 }
 
+/// The bytes of a `uuid`, by which aggregates may group their rows. `None` for any other type.
+#[inline]
+pub fn uuid<'a>(value: Value<'a>) -> Option<&'a [u8; 16]> {
+    // SAFETY: a `uuid` is a pointer to 16 bytes.
+    (value.sql_type().oid() == pg_sys::UUIDOID).then(|| unsafe { &*value.0.cast_mut_ptr() })
+}
+
 impl Call {
     #[inline]
     fn stage<S: 'static>(&self) -> Option<*mut Stage<S>> {
@@ -46,6 +55,7 @@ impl Call {
         init: impl FnOnce() -> Result<S>,
         work: impl FnOnce(&mut S) -> Result<()>,
     ) -> Result<State> {
+        rank::memory::check()?;
         // SAFETY: only an aggregate can pass an `internal`, and it passes what this returned last.
         unsafe {
             let state = match self.stage::<S>() {

@@ -1,5 +1,7 @@
 //! The planner's requests to a function's support function.
 
+pub mod maintenance;
+
 use pgrx::pg_sys::{self, NodeTag};
 
 use super::call::Call;

@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use serde_json::Value;
 
 use crate::error::{Class, Error, Result};
+use crate::memory;
 use crate::metrics::{self, Ideal, Metrics, Ranking};
 
 /// What one evaluation or one tuning may hold in memory.
@@ -27,12 +28,6 @@ pub struct Query {
     ranking: Ranking,
 }
 
-impl Query {
-    pub fn metrics(&self) -> Metrics {
-        self.ranking.metrics(&self.ideal)
-    }
-}
-
 impl Evaluation {
     pub fn new(k: usize) -> Self {
         Self { k, positions: HashMap::default(), queries: Vec::new(), latest: 0, bytes: 0 }
@@ -42,7 +37,7 @@ impl Evaluation {
     #[inline]
     pub fn add(&mut self, id: &[u8], score: f64, gain: f64) -> Result<usize> {
         if self.queries.get(self.latest).is_none_or(|query| *query.id != *id) {
-            self.latest = self.position(id);
+            self.latest = self.position(id)?;
         }
         let query = &mut self.queries[self.latest];
         let size = |query: &Query| (query.ranking.tie_count() + query.ideal.size()) * RANKED_BYTES;
@@ -64,17 +59,21 @@ impl Evaluation {
         Ok(self.latest)
     }
 
-    fn position(&mut self, id: &[u8]) -> usize {
-        self.positions.get(id).copied().unwrap_or_else(|| {
-            self.bytes += QUERY_BYTES + 2 * id.len();
-            self.positions.insert(id.into(), self.queries.len());
-            self.queries.push(Query {
-                id: id.into(),
-                ideal: Ideal::default(),
-                ranking: Ranking::new(self.k),
-            });
-            self.queries.len() - 1
-        })
+    fn position(&mut self, id: &[u8]) -> Result<usize> {
+        if let Some(&position) = self.positions.get(id) {
+            return Ok(position);
+        }
+        self.bytes += QUERY_BYTES + 2 * id.len();
+        self.positions.try_reserve(1)?;
+        self.queries.try_reserve(1)?;
+        memory::room_for(2 * id.len())?;
+        self.positions.insert(id.into(), self.queries.len());
+        self.queries.push(Query {
+            id: id.into(),
+            ideal: Ideal::default(),
+            ranking: Ranking::new(self.k),
+        });
+        Ok(self.queries.len() - 1)
     }
 
     /// Counts memory that the caller holds towards the limit.
@@ -83,16 +82,26 @@ impl Evaluation {
         self.bytes += bytes;
     }
 
-    /// The queries that have a relevant row, with their positions, in order of id.
-    pub fn judged(&self) -> Vec<(usize, &Query)> {
-        let mut judged: Vec<_> =
-            self.queries.iter().enumerate().filter(|(_, query)| query.ideal.is_judged()).collect();
-        judged.sort_unstable_by_key(|(_, query)| &query.id);
-        judged
+    /// Roughly what the evaluation and its caller hold.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
-    pub fn to_json(&self) -> Value {
-        let judged: Vec<Metrics> = self.judged().iter().map(|(_, query)| query.metrics()).collect();
+    /// The queries that have a relevant row, with their positions, in order of id.
+    pub fn judged(&self) -> Result<Vec<(usize, &Query)>> {
+        let judged = self.queries.iter().enumerate().filter(|(_, query)| query.ideal.is_judged());
+        let mut judged = memory::collect(judged)?;
+        judged.sort_unstable_by_key(|(_, query)| &query.id);
+        Ok(judged)
+    }
+
+    /// The metrics of the queries that [`Evaluation::judged`] lists.
+    pub fn metrics(&self) -> Result<Vec<Metrics>> {
+        memory::collect(self.judged()?.iter().map(|(_, query)| query.ranking.metrics(&query.ideal)))
+    }
+
+    pub fn to_json(&self) -> Result<Value> {
+        let judged = self.metrics()?;
         let mut report = metrics::means(&judged);
         report.insert("queries".into(), judged.len().into());
         report.insert("unjudged_queries".into(), (self.queries.len() - judged.len()).into());
@@ -103,6 +112,6 @@ impl Evaluation {
                 "No row has a grade above 0, so there is nothing to measure.".into(),
             );
         }
-        report.into()
+        Ok(report.into())
     }
 }

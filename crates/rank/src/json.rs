@@ -20,7 +20,7 @@ impl<'a> Fields<'a> {
         };
         let mut fields: Vec<(&'static str, &'a Value)> = Vec::new();
         for (typed, value) in object {
-            let folded = fold(typed);
+            let folded = fold(typed)?;
             let problem = match keys.iter().find(|key| **key == folded) {
                 None => "unknown",
                 Some(key) if fields.iter().any(|field| field.0 == *key) => "repeated",

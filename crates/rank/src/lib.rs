@@ -5,6 +5,7 @@ pub mod curve;
 pub mod error;
 pub mod evaluate;
 pub mod json;
+pub mod memory;
 pub mod metrics;
 pub mod name;
 pub mod policy;
@@ -12,7 +13,6 @@ pub mod score;
 pub mod similarity;
 pub mod timestamp;
 pub mod top;
-pub mod tune;
 
 pub use error::{Error, Result};
 

@@ -2,27 +2,27 @@
 
 use unicode_normalization::UnicodeNormalization;
 
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Class, Error, Result, excerpt};
 
-/// Writes the form in which names are compared into `folded`, reusing its memory.
-pub fn fold_into(name: &str, folded: &mut String) {
-    folded.clear();
+/// The longest name. Folding cannot be cancelled, and takes some 30 ms for the worst name this long.
+pub const MAX_BYTES: usize = 65_536;
+
+/// The form in which names are compared.
+pub fn fold(name: &str) -> Result<String> {
     let name = name.trim();
-    if name.is_ascii() {
-        folded.push_str(name);
-        folded.make_ascii_lowercase();
+    if name.len() > MAX_BYTES {
+        Err(Error::new(
+            Class::LimitExceeded,
+            format!("name \"{}\" is longer than {MAX_BYTES} bytes", excerpt(name)),
+            "Use a shorter name.",
+        ))
+    } else if name.is_ascii() {
+        Ok(name.to_ascii_lowercase())
     } else {
         // Going through upper case also joins "ß" with "SS", and a final sigma with a medial one.
         let letters = name.nfkd().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
-        folded.extend(letters.flat_map(char::to_lowercase).nfc());
+        Ok(letters.flat_map(char::to_lowercase).nfc().collect())
     }
-}
-
-/// The form in which names are compared.
-pub fn fold(name: &str) -> String {
-    let mut folded = String::new();
-    fold_into(name, &mut folded);
-    folded
 }
 
 /// A choice among a few words.

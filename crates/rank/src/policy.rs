@@ -3,11 +3,15 @@
 use foldhash::HashMap;
 use serde_json::{Map, Value, json};
 
-use crate::curve::Fade;
+use crate::curve::{Curve, Fade};
 use crate::error::{Error, Result, excerpt};
 use crate::json::{Fields, number};
+use crate::memory;
 use crate::name::{Keyword, fold};
 use crate::score::{Blend, Mix};
+
+/// More than a type takes as a JSON value and as text: serde_json's smallest object has 640 bytes.
+const JSON_TYPE_BYTES: usize = 2000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
@@ -30,18 +34,17 @@ impl Default for Policy {
 
 impl Policy {
     /// A policy with no types.
-    pub fn new(alpha: f64, blend: Blend, default_half_life_hours: f64) -> Result<Self> {
+    pub fn new(alpha: f64, blend: Blend, half_life_hours: f64, curve: Curve) -> Result<Self> {
         Ok(Self {
             mix: Mix::new(alpha, blend)?,
-            default: Fade::plain(default_half_life_hours)
+            default: Fade { curve, ..Fade::plain(half_life_hours) }
                 .checked(Some("default_half_life_hours"))?,
             types: HashMap::default(),
         })
     }
 
     pub fn add_type(&mut self, name: &str, fade: Fade) -> Result<()> {
-        let entry = (name.to_owned(), fade.checked(Some(name))?);
-        match self.types.insert(fold(name), entry) {
+        match self.insert(name, fade.checked(Some(name))?)? {
             None => Ok(()),
             Some((other, _)) => Err(Error::invalid(
                 format!(
@@ -55,8 +58,19 @@ impl Policy {
     }
 
     /// Replaces how a type fades, keeping its spelling, or adds it.
-    pub(crate) fn set_type(&mut self, name: &str, fade: Fade) {
-        self.types.entry(fold(name)).or_insert_with(|| (name.to_owned(), fade)).1 = fade;
+    pub fn set_type(&mut self, name: &str, fade: Fade) -> Result<()> {
+        if let Some((spelling, _)) = self.insert(name, fade)? {
+            self.insert(&spelling, fade)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the entry that the new one replaces.
+    fn insert(&mut self, name: &str, fade: Fade) -> Result<Option<(String, Fade)>> {
+        let folded = fold(name)?;
+        memory::room_for(name.len())?;
+        self.types.try_reserve(1)?;
+        Ok(self.types.insert(folded, (name.to_owned(), fade)))
     }
 
     /// How the type with this folded name fades, if it is configured.
@@ -70,17 +84,22 @@ impl Policy {
         self.types.values().map(|(name, fade)| (name.as_str(), *fade))
     }
 
+    pub fn type_count(&self) -> usize {
+        self.types.len()
+    }
+
     pub fn from_json(value: &Value) -> Result<Self> {
         let fields = Fields::new(
             value,
             "the policy",
-            &["alpha", "blend", "default_half_life_hours", "types"],
+            &["alpha", "blend", "default_half_life_hours", "default_curve", "types"],
         )?;
         let defaults = Self::default();
         let mut policy = Self::new(
             fields.number("alpha")?.unwrap_or(defaults.mix.alpha),
             fields.keyword("blend")?.unwrap_or(defaults.mix.blend),
             fields.number("default_half_life_hours")?.unwrap_or(defaults.default.half_life_hours),
+            fields.keyword("default_curve")?.unwrap_or(defaults.default.curve),
         )?;
         let default = policy.default;
         for (name, settings) in fields.object("types")?.into_iter().flatten() {
@@ -103,20 +122,27 @@ impl Policy {
         Ok(policy)
     }
 
-    /// The policy as users see it. A type lists only the settings that differ from a plain fade.
-    pub fn to_json(&self) -> Value {
+    /// The policy as users see it. A type lists only the settings that differ from the default
+    /// fade, and the default curve is left out where it is `exp`.
+    pub fn to_json(&self) -> Result<Value> {
+        // A type is one object, and its name is also copied into the text for PostgreSQL.
+        memory::room_for(self.types().map(|(name, _)| JSON_TYPE_BYTES + 8 * name.len()).sum())?;
         let plain = fade_json(self.default);
         let types = self.types().map(|(name, fade)| {
             let mut settings = fade_json(fade);
             settings.retain(|key, value| key == "half_life_hours" || plain[key] != *value);
             (name.to_owned(), Value::Object(settings))
         });
-        json!({
+        let mut json = json!({
             "alpha": number(self.mix.alpha),
             "blend": self.mix.blend.word(),
             "default_half_life_hours": number(self.default.half_life_hours),
-            "types": Map::from_iter(types),
-        })
+        });
+        json["types"] = Map::from_iter(types).into();
+        if self.default.curve != Curve::Exp {
+            json["default_curve"] = self.default.curve.word().into();
+        }
+        Ok(json)
     }
 }
 
@@ -140,13 +166,14 @@ mod tests {
     #[test]
     fn damaged_policy_is_refused_or_reads_back_and_gives_a_number() {
         let random = &mut SmallRng::seed_from_u64(1);
-        let intact = json!({"alpha": 0.5, "blend": "sum", "default_half_life_hours": 1,
+        let intact = json!({"alpha": 0.5, "blend": "sum", "default_half_life_hours": 1, "default_curve": "linear",
             "types": {"a": {"half_life_hours": 6, "curve": "gauss", "grace_hours": 2, "min_recency": 0.5}}});
         let places = [
             "",
             "/alpha",
             "/blend",
             "/default_half_life_hours",
+            "/default_curve",
             "/types",
             "/types/a",
             "/types/a/half_life_hours",
@@ -163,7 +190,7 @@ mod tests {
                 }
             }
             let Ok(policy) = Policy::from_json(&damaged) else { continue };
-            assert_eq!(Policy::from_json(&policy.to_json()).unwrap(), policy);
+            assert_eq!(Policy::from_json(&policy.to_json().unwrap()).unwrap(), policy);
             let fade = policy.configured("a").unwrap_or(policy.default);
             assert!(
                 [0.0, 1.0, 1e15, f64::INFINITY]

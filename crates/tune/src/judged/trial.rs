@@ -1,9 +1,9 @@
 //! Measures one query under many policies.
 
 use super::survivors::Row;
-use crate::curve::Fade;
-use crate::metrics::{Ideal, Ranking};
-use crate::score::Mix;
+use rank::curve::Fade;
+use rank::metrics::{Ideal, Ranking};
+use rank::score::Mix;
 
 /// A judged query's survivors.
 pub struct Query {

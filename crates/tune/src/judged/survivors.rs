@@ -3,7 +3,8 @@
 //! A row cannot get there if k others are more similar and no older. With alpha above 0 each of
 //! those scores strictly higher, so dropping the row does not even change a tie.
 
-use crate::top::TopScores;
+use rank::top::TopScores;
+use rank::{Result, memory};
 
 /// So many rows that are alike in every respect.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,13 +25,16 @@ impl Survivors {
     }
 
     #[inline]
-    pub fn add(&mut self, row: Row, k: usize) {
+    pub fn add(&mut self, row: Row, k: usize) -> Result<()> {
         if self.0.len() == self.0.capacity() {
+            // The sort needs as much again.
+            memory::room_for(self.bytes())?;
             self.prune(k);
             // Half as many again, so that pruning costs a constant for each row.
-            self.0.reserve_exact(self.0.len() / 2 + 4);
+            self.0.try_reserve_exact(self.0.len() / 2 + 4)?;
         }
         self.0.push(row);
+        Ok(())
     }
 
     /// The survivors, in an order that does not depend on that of their arrival.
@@ -80,7 +84,7 @@ mod tests {
                 .collect();
             let survivors = |rows: &[Row]| {
                 let mut survivors = Survivors::default();
-                rows.iter().for_each(|&row| survivors.add(row, k));
+                rows.iter().for_each(|&row| survivors.add(row, k).unwrap());
                 survivors.finish(k)
             };
             let kept = survivors(&rows);

@@ -5,12 +5,13 @@
 //! moves alpha, curve and all half-lives together.
 
 use super::options::{Options, Setting};
-use super::statistics::Difference;
 use super::trial::{Query, Trial};
-use crate::curve::{Curve, Fade};
-use crate::name::Keyword;
-use crate::policy::Policy;
-use crate::score::{Blend, Mix};
+use crate::statistics::Difference;
+use rank::Result;
+use rank::curve::{Curve, Fade};
+use rank::name::Keyword;
+use rank::policy::Policy;
+use rank::score::{Blend, Mix};
 
 pub const FOLDS: usize = 5;
 const ALPHAS: [f64; 14] =
@@ -177,8 +178,8 @@ impl<'a> Search<'a> {
             Some(configured) if self.options.holds(Setting::Types) => configured,
             configured => {
                 let start = configured.unwrap_or(self.start.default);
-                // A policy has no curve for rows without a type.
-                let curve = fading.curve.filter(|_| position > 0).unwrap_or(start.curve);
+                let is_free = position > 0 || self.options.has_default_curve;
+                let curve = fading.curve.filter(|_| is_free).unwrap_or(start.curve);
                 Fade {
                     half_life_hours: fading.own_hours[position].unwrap_or(fading.shared_hours),
                     curve,
@@ -314,16 +315,17 @@ impl<'a> Search<'a> {
     }
 
     /// The settings as a policy. Types that the rows lack stay as they started.
-    pub fn policy(&self, settings: &Settings) -> Policy {
+    pub fn policy(&self, settings: &Settings) -> Result<Policy> {
         let mut policy = self.start.clone();
         policy.mix = settings.mix;
-        policy.default = Fade::plain(settings.fading.shared_hours);
-        for (note_type, fade) in self.types.iter().zip(self.fades(&settings.fading)).skip(1) {
+        let fades = self.fades(&settings.fading);
+        policy.default = fades[0];
+        for (note_type, fade) in self.types.iter().zip(fades).skip(1) {
             if note_type.configured.is_some() || fade != policy.default {
-                policy.set_type(&note_type.name, fade);
+                policy.set_type(&note_type.name, fade)?;
             }
         }
-        policy
+        Ok(policy)
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod options;
 mod search;
-mod statistics;
 mod survivors;
 mod trial;
 
@@ -11,18 +10,19 @@ pub use options::Options;
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
+use crate::statistics::Difference;
 use options::Setting;
 use search::{FOLDS, NoteType, Search};
-use statistics::Difference;
 use survivors::{Row, Survivors};
 use trial::{Query, Trial};
 
-use crate::error::{Error, Result};
-use crate::evaluate::Evaluation;
-use crate::metrics::{self, Metrics};
-use crate::name::{Keyword, fold};
-use crate::policy::Policy;
-use crate::score::Mix;
+use rank::error::{Error, Result};
+use rank::evaluate::Evaluation;
+use rank::memory;
+use rank::metrics::{self, Metrics};
+use rank::name::{Keyword, fold};
+use rank::policy::Policy;
+use rank::score::Mix;
 
 const LEAST_QUERIES: usize = 10;
 /// Roughly what a type takes, and a type within one query, before any rows.
@@ -59,8 +59,11 @@ impl Tuner {
     }
 
     /// What [`Tuner::add`] calls a type that is not NULL.
-    pub fn type_position(&mut self, name: &str) -> usize {
-        let folded = fold(name);
+    pub fn type_position(&mut self, name: &str) -> Result<usize> {
+        // No policy can name so long a type, so it fades as rows without one do.
+        let Ok(folded) = fold(name) else { return Ok(0) };
+        self.types.try_reserve(1)?;
+        self.type_positions.try_reserve(1)?;
         let configured = self.start.configured(&folded);
         let position = *self.type_positions.entry(folded).or_insert(self.types.len());
         match self.types.get_mut(position) {
@@ -74,7 +77,7 @@ impl Tuner {
                 self.current.grow(TYPE_BYTES + 2 * name.len());
             }
         }
-        position
+        Ok(position)
     }
 
     /// Takes one candidate of one query. `sim` is NaN where it is missing.
@@ -96,15 +99,16 @@ impl Tuner {
             // Adding 0 turns -0 into 0, which sorts as it compares.
             false => Row { sim: sim.clamp(-1.0, 1.0) + 0.0, age_hours, gain, count: 1 },
         };
+        self.survivors.try_reserve(1)?;
         let survivors = self.survivors.entry((query, position)).or_default();
         let before = survivors.bytes();
-        survivors.add(row, self.options.k);
+        survivors.add(row, self.options.k)?;
         self.current.grow(survivors.bytes() - before + if before == 0 { CELL_BYTES } else { 0 });
         Ok(())
     }
 
     /// The judged queries and the types, each in an order that does not depend on that of the rows.
-    fn take_queries(&mut self) -> (Vec<Query>, Vec<NoteType>) {
+    fn take_queries(&mut self) -> Result<(Vec<Query>, Vec<NoteType>)> {
         let mut types: Vec<(usize, NoteType)> =
             std::mem::take(&mut self.types).into_iter().enumerate().collect();
         types[1..].sort_by(|a, b| a.1.name.cmp(&b.1.name));
@@ -116,15 +120,17 @@ impl Tuner {
                 .or_default()
                 .push((sorted[&position], survivors.finish(self.options.k)));
         }
-        let queries = self.current.judged().into_iter().map(|(position, query)| {
+        let queries = self.current.judged()?.into_iter().map(|(position, query)| {
             Query::new(query.ideal.clone(), rows.remove(&position).unwrap_or_default())
         });
-        (queries.collect(), types.into_iter().map(|(_, note_type)| note_type).collect())
+        Ok((queries.collect(), types.into_iter().map(|(_, note_type)| note_type).collect()))
     }
 
     /// Runs the search. `interrupt` is called often, and may end it by unwinding.
     pub fn finish(mut self, interrupt: &dyn Fn()) -> Result<Value> {
-        let (queries, types) = self.take_queries();
+        // The search copies the rows at most once, and keeps less than that for queries and types.
+        memory::room_for(2 * self.current.bytes())?;
+        let (queries, types) = self.take_queries()?;
         if queries.len() < LEAST_QUERIES {
             return Err(too_few_queries(queries.len()));
         }
@@ -143,8 +149,7 @@ impl Tuner {
             queries.iter().enumerate().map(measure).collect()
         };
         let (mut tuned, similarity) = (held_out(None), held_out(Some(1.0)));
-        let current: Vec<Metrics> =
-            self.current.judged().iter().map(|(_, query)| query.metrics()).collect();
+        let current = self.current.metrics()?;
         let gain = |better: &[Metrics], worse: &[Metrics]| {
             let mut gain = Difference::default();
             better.iter().zip(worse).for_each(|(better, worse)| {
@@ -156,7 +161,7 @@ impl Tuner {
         let best = gain(&tuned, &similarity);
         let (low, high) = best.interval();
         let time_helps = low > 0.0;
-        let mut policy = search.policy(&fitted[FOLDS]);
+        let mut policy = search.policy(&fitted[FOLDS])?;
         let verdict = if time_helps {
             "Time helps"
         } else if options.holds(Setting::Alpha) {
@@ -169,7 +174,7 @@ impl Tuner {
         };
         let metric = options.metric.word();
         Ok(json!({
-            "policy": policy.to_json(),
+            "policy": policy.to_json()?,
             "time_helps": time_helps,
             "message": format!(
                 "{verdict}. Against similarity alone, the best blend changes {metric}@{} by {:+.3} (95% interval {low:+.3} to {high:+.3}) on held-out queries.",

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use crate::Result;
-use crate::json::Fields;
-use crate::metrics::{DEFAULT_K, Metric, checked_k};
-use crate::name::Keyword;
+use rank::Result;
+use rank::json::Fields;
+use rank::metrics::{DEFAULT_K, Metric, checked_k};
+use rank::name::Keyword;
 
 /// A part of the starting profile that the search can be told to leave alone.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,11 +32,13 @@ pub struct Options {
     pub metric: Metric,
     pub k: usize,
     pub profile: String,
+    /// Whether the profile can store a curve for rows without a type. That of 0.1.0 cannot.
+    pub has_default_curve: bool,
     fixed: Vec<Setting>,
 }
 
 impl Options {
-    pub fn from_json(value: &Value) -> Result<Self> {
+    pub fn from_json(value: &Value, has_default_curve: bool) -> Result<Self> {
         let fields = Fields::new(value, "the options", &["metric", "k", "profile", "fixed"])?;
         let names = |value: &'_ Value| {
             value
@@ -46,6 +48,7 @@ impl Options {
                 .collect::<Option<Vec<_>>>()
         };
         Ok(Self {
+            has_default_curve,
             metric: fields.keyword("metric")?.unwrap_or(Metric::Mrr),
             k: fields.number("k")?.map_or(Ok(DEFAULT_K), checked_k)?,
             profile: fields

@@ -1,0 +1,48 @@
+use jiff::Timestamp;
+use rand::prelude::*;
+
+use super::*;
+
+#[test]
+fn written_times_read_back_and_damaged_ones_never_panic() {
+    let random = &mut SmallRng::seed_from_u64(1);
+    let zone = Zone::parse("Pacific/Chatham").unwrap();
+    let formats = [
+        "%Y-%m-%dT%H:%M:%S%:z",
+        "%Y%m%dT%H%M%S%z",
+        "%F %T %z",
+        "%a, %d %b %Y %T %z",
+        "%a %b %d %Y %T GMT%z (Local Time)",
+        "%B %-d, %Y %I:%M:%S %p %:z",
+        "%G-W%V-%uT%T%:z",
+        "%Y%jT%H%M%S%z",
+        "%a %b %e %T %z %Y",
+        "%d/%b/%Y:%T %z",
+        "%F %T.000000000000 %z LMT m=+0.25",
+        "%F %T (UTC%:z)",
+        "%s",
+        "%s000",
+        "%s000000",
+    ];
+    for _ in 0..crate::test_repetitions() {
+        let time = Timestamp::from_second(random.random_range(220_000_000..4_000_000_000)).unwrap();
+        let local = time.to_zoned(TimeZone::fixed(
+            Offset::from_seconds(random.random_range(-48..56) * 900).unwrap(),
+        ));
+        let mut text = local.strftime(formats.choose(random).unwrap()).to_string();
+        assert_eq!(parse(&text, &zone, read).unwrap(), Some(time.as_microsecond()), "{text}");
+        for _ in 0..random.random_range(1..4) {
+            let at = text.floor_char_boundary(random.random_range(0..text.len()));
+            let end = text.ceil_char_boundary(at + random.random_range(0..4));
+            text.replace_range(
+                at..end,
+                ["9", "0", "-", "+", " ", ":", ".", "é", "e", "[", "(", "99999999999"]
+                    .choose(random)
+                    .unwrap(),
+            );
+        }
+        if let Err(error) = parse(&text, &zone, read) {
+            assert_eq!(error.0.class, Class::InvalidTime);
+        }
+    }
+}
