@@ -1,28 +1,72 @@
--- Supersession. These functions check a table and define its triggers, which do the work in Rust.
+-- Supersession. These functions start, follow and end the tracking of a table. Its triggers do their work in Rust.
+--
+-- Calls of our own functions pass each argument in its declared type, so that no other role's
+-- function in the extension's schema can be a better match.
 
-CREATE FUNCTION decay_current(ts timestamptz, superseded_at timestamptz, as_of timestamptz) RETURNS boolean
+CREATE OR REPLACE FUNCTION decay_current(ts timestamptz, superseded_at timestamptz, as_of timestamptz) RETURNS boolean
     IMMUTABLE PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_current';
 COMMENT ON FUNCTION decay_current IS 'whether a row existed at as_of and was not yet replaced';
 
--- Only running transactions need these rows, so the table is neither logged nor dumped.
-CREATE UNLOGGED TABLE _decay_locks (tracked oid, hash bigint, holder xid8 NOT NULL, PRIMARY KEY (tracked, hash));
+-- The table is logged, since a prepared transaction must still hold its locks after a crash. It is not dumped.
+CREATE TABLE _decay_locks (tracked oid, hash bigint, holder xid8 NOT NULL, PRIMARY KEY (tracked, hash));
 COMMENT ON TABLE _decay_locks IS 'internal: one row for each key that writers of a tracked table take turns on';
 
-CREATE FUNCTION _decay_supersede() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'decay_supersede';
+CREATE OR REPLACE FUNCTION _decay_supersede() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'decay_supersede';
 COMMENT ON FUNCTION _decay_supersede IS 'internal: keeps superseded_at right';
 
-CREATE FUNCTION _decay_fill("table" regclass) RETURNS void
-    LANGUAGE c SET row_security = off SET jit = off AS 'MODULE_PATHNAME', 'decay_fill';
-COMMENT ON FUNCTION _decay_fill IS 'internal: sets superseded_at in every row';
+CREATE FUNCTION _decay_fill("table" regclass, guards_more boolean) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'decay_fill';
+COMMENT ON FUNCTION _decay_fill IS 'internal: checks the links, and sets superseded_at in every row';
 
-CREATE FUNCTION _decay_forget_locks() RETURNS void
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    DELETE FROM @extschema@._decay_locks l
-    WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = l.tracked AND tgname = 'decay_supersession')
+CREATE FUNCTION _decay_needed_indexes("table" regclass) RETURNS jsonb LANGUAGE c AS 'MODULE_PATHNAME', 'decay_needed_indexes';
+COMMENT ON FUNCTION _decay_needed_indexes IS 'internal: each index that supersession needs, and whether the table has one like it';
+
+CREATE FUNCTION _decay_policy_columns("table" regclass) RETURNS jsonb LANGUAGE c AS 'MODULE_PATHNAME', 'decay_policy_columns';
+COMMENT ON FUNCTION _decay_policy_columns IS 'internal: the columns that decide who sees a row';
+
+-- "guarded" are the columns that policies test. It is NULL in triggers that pg_decay 0.1.0 made.
+CREATE TYPE _decay_roles AS (superseded_at name, ts name, key name[], link name, version name, until name, primary_key name[], guarded name[]);
+COMMENT ON TYPE _decay_roles IS 'internal: the columns by which a table is tracked';
+
+CREATE FUNCTION _decay_tracked_roles("table" regclass) RETURNS @extschema@._decay_roles
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH definition AS (
+        SELECT rtrim(encode(tgargs, 'escape'), '\0')::jsonb AS roles,
+            ARRAY(SELECT attname FROM unnest(tgattr::int2[]) WITH ORDINALITY listed (number, place)
+                  JOIN pg_attribute ON attrelid = tgrelid AND attnum = number ORDER BY place) AS listed
+        FROM pg_trigger WHERE tgrelid = "table" AND tgname = 'decay_supersession'),
+    named AS (
+        SELECT role, ARRAY(SELECT listed[at::int] FROM jsonb_path_query(positions, 'lax $[*] ? (@ != null)') at) AS names
+        FROM definition, jsonb_each(roles) each (role, positions))
+    SELECT (SELECT names[1] FROM named WHERE role = 'superseded_at'), (SELECT names[1] FROM named WHERE role = 'ts'),
+        (SELECT names FROM named WHERE role = 'key'), (SELECT names[1] FROM named WHERE role = 'link'),
+        (SELECT names[1] FROM named WHERE role = 'version'), (SELECT names[1] FROM named WHERE role = 'until'),
+        (SELECT names FROM named WHERE role = 'primary_key'), (SELECT names FROM named WHERE role = 'guarded')
 $$;
-COMMENT ON FUNCTION _decay_forget_locks IS 'internal: drops the locks of tables that are no longer tracked';
+COMMENT ON FUNCTION _decay_tracked_roles IS 'internal: reads how a table is tracked from its trigger';
 
-CREATE FUNCTION _decay_take_table("table" regclass) RETURNS void
+CREATE FUNCTION _decay_table_and_partitions("table" regclass) RETURNS SETOF regclass
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE tree (id) AS (SELECT "table"::oid UNION ALL
+        SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = id JOIN pg_class ON oid = inhrelid AND relispartition)
+    SELECT id::regclass FROM tree
+$$;
+COMMENT ON FUNCTION _decay_table_and_partitions IS 'internal: like pg_partition_tree, but for any table and without locks';
+
+CREATE FUNCTION _decay_with_table_facts("table" regclass, roles @extschema@._decay_roles) RETURNS @extschema@._decay_roles
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    roles.primary_key := ARRAY(SELECT attname FROM pg_constraint, unnest(conkey) WITH ORDINALITY given (number, place), pg_attribute
+        WHERE conrelid = "table" AND contype = 'p' AND attrelid = conrelid AND attnum = number ORDER BY place);
+    -- With neither key nor link, no row bears on another.
+    roles.guarded := ARRAY(SELECT DISTINCT c::name
+        FROM @extschema@._decay_table_and_partitions("table") id JOIN pg_class ON oid = id AND relrowsecurity,
+            jsonb_array_elements_text(@extschema@._decay_policy_columns(oid::regclass)) c
+        WHERE roles.key <> '{}' OR roles.link IS NOT NULL ORDER BY 1);
+    RETURN roles;
+END $$;
+COMMENT ON FUNCTION _decay_with_table_facts IS 'internal: fills in the primary key and the columns that policies test';
+
+CREATE OR REPLACE FUNCTION _decay_take_table("table" regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     class pg_class := (SELECT c FROM pg_class c WHERE oid = "table");
@@ -38,78 +82,66 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION _decay_take_table IS 'internal: locks a table for its owner';
 
-CREATE FUNCTION _decay_set_indexes("table" regclass, definitions text[]) RETURNS void
+CREATE FUNCTION _decay_check_roles("table" regclass, roles @extschema@._decay_roles) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    index record;
+    link_column name := roles.link;
+    primary_key name[] := roles.primary_key;
+    ordering name[] := roles.ts || array_remove(primary_key, roles.ts);
+    time_type regtype := @extschema@._decay_column_type("table", roles.ts);
+    id_column name; culprit name; argument text;
 BEGIN
-    -- An index's name says what it is for, and holds a hash of its definition.
-    FOR index IN
-        SELECT existing.id, definition, prefix
-        FROM (SELECT indexrelid::regclass, left(relname, 27) FROM pg_index JOIN pg_class ON oid = indexrelid
-              WHERE indrelid = "table" AND relname ~ '^decay_supersession_[0-9a-f]{8}_\d+$') existing (id, prefix)
-        FULL JOIN (SELECT d, 'decay_supersession_' || left(encode(sha256(convert_to(d, 'UTF8')), 'hex'), 8)
-                   FROM unnest(definitions) d WHERE d IS NOT NULL) wanted (definition, prefix) USING (prefix)
-    LOOP
-        IF index.definition IS NULL THEN
-            EXECUTE format('DROP INDEX %s', index.id);
-        ELSIF index.id IS NULL THEN
-            EXECUTE format('CREATE INDEX %I ON %s %s', index.prefix || '_' || "table"::oid, "table", index.definition);
-        END IF;
-    END LOOP;
-END $$;
-COMMENT ON FUNCTION _decay_set_indexes IS 'internal: gives a table just these indexes for supersession';
-
-CREATE FUNCTION _decay_define_supersession("table" regclass, ts text, key text[], link text)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
-DECLARE
-    ts_column name; link_column name; id_column name; culprit name;
-    key_columns name[]; primary_key name[]; ordering name[]; listed name[];
-    time_type regtype;
-    existing record;
-BEGIN
-    PERFORM @extschema@._decay_take_table("table");
-    IF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
-        RAISE invalid_transaction_state USING HINT = 'Call it after BEGIN ISOLATION LEVEL READ COMMITTED.',
-            MESSAGE = format('cannot start tracking under %s, which may not see every row', current_setting('transaction_isolation'));
-    END IF;
-
-    ts_column := @extschema@._decay_column("table", ts, 'ts');
-    key_columns := ARRAY(SELECT c FROM unnest(key) WITH ORDINALITY given (typed, place),
-        @extschema@._decay_column("table", typed, 'key') c GROUP BY c ORDER BY min(place));
-    link_column := CASE WHEN link IS NOT NULL THEN @extschema@._decay_column("table", link, 'link') END;
-    primary_key := ARRAY(SELECT attname FROM pg_constraint, unnest(conkey) WITH ORDINALITY given (number, place), pg_attribute
-        WHERE conrelid = "table" AND contype = 'p' AND attrelid = conrelid AND attnum = number ORDER BY place);
-    ordering := ts_column || array_remove(primary_key, ts_column);
-    time_type := @extschema@._decay_column_type("table", ts_column);
-
-    IF key_columns = '{}' AND link IS NULL THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'neither key nor link is given',
-            HINT = 'Pass key => ARRAY[''a'', ''b''], link => ''c'', or both.';
-    ELSIF 'superseded_at' = ANY (ordering || key_columns || link_column) THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'superseded_at cannot be the time, a key or the link',
+    IF roles.key = '{}' AND roles.version IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'version is given without key',
+            HINT = 'Pass the columns that name the document, as in key => ARRAY[''doc_id''].';
+    ELSIF roles.key = '{}' AND link_column IS NULL AND roles.until IS NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'neither key nor link nor until is given',
+            HINT = 'Pass key => ARRAY[''a'', ''b''], link => ''c'' or until => ''d'', or several of them.';
+    ELSIF roles.superseded_at = ANY (ordering || roles.key || link_column || roles.version || roles.until) THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'superseded_at cannot be the time, a key, the link, the version or until',
             HINT = 'It is the column that tracking fills in.';
+    ELSIF roles.version = ANY (roles.key) THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('version: column "%s" is part of the key', roles.version),
+            HINT = 'Leave it out of the key, which all the versions of a document share.';
+    ELSIF roles.until = roles.ts THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('until: column "%s" is also the time', roles.until),
+            HINT = 'Name the column that holds the time at which a row ends.';
     ELSIF time_type NOT IN ('timestamptz'::regtype, 'timestamp', 'date') THEN
-        RAISE datatype_mismatch USING MESSAGE = format('ts: column "%s" has type %s', ts_column, time_type),
+        RAISE datatype_mismatch USING MESSAGE = format('ts: column "%s" has type %s', roles.ts, time_type),
             HINT = 'Name a timestamptz, timestamp or date column.';
+    ELSIF @extschema@._decay_column_type("table", roles.until) <> time_type THEN
+        RAISE datatype_mismatch USING HINT = format('Name a column of type %s, like "%s".', time_type, roles.ts),
+            MESSAGE = format('until: column "%s" has type %s', roles.until, @extschema@._decay_column_type("table", roles.until));
     ELSIF primary_key = '{}' THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format('%s has no primary key', "table"),
-            HINT = 'Add one. It names rows, and orders those with equal times.';
+            HINT = 'Supersession needs one to order rows with equal times. To replace it, drop it and add the new one in one ALTER TABLE.';
+    ELSIF EXISTS (SELECT FROM @extschema@._decay_table_and_partitions("table") id JOIN pg_class ON oid = id AND relkind = 'r'
+                  HAVING count(DISTINCT relpersistence) > 1) THEN
+        RAISE feature_not_supported USING MESSAGE = format('%s has both logged and unlogged partitions', "table"),
+            HINT = 'A crash would empty only some of them, and leave superseded_at wrong in the others. Use SET LOGGED.';
     END IF;
-    FOREACH culprit IN ARRAY ordering || key_columns LOOP
+    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb') THEN
+        IF EXISTS (SELECT FROM timescaledb_information.hypertables, pg_class JOIN pg_namespace n ON n.oid = relnamespace
+                   WHERE pg_class.oid = "table" AND hypertable_name = relname AND hypertable_schema = nspname) THEN
+            RAISE feature_not_supported USING MESSAGE = format('supersession cannot track %s, which is a hypertable', "table"),
+                HINT = 'Its chunks are compressed and dropped without triggers. Use a table with PARTITION BY.';
+        END IF;
+    END IF;
+    FOR argument, culprit IN SELECT 'key', unnest(roles.key) UNION ALL SELECT 'version', roles.version WHERE roles.version IS NOT NULL
+            UNION ALL SELECT 'row security', unnest(roles.guarded) LOOP
         BEGIN
             EXECUTE format('SELECT NULL::%s ORDER BY 1', @extschema@._decay_column_type("table", culprit));
         EXCEPTION WHEN undefined_function THEN
             RAISE datatype_mismatch USING HINT = 'Name columns that a B-tree can index.', MESSAGE = format(
-                'key: column "%s" has type %s, which has no order', culprit, @extschema@._decay_column_type("table", culprit));
+                '%s: column "%s" has type %s, which has no order', argument, culprit, @extschema@._decay_column_type("table", culprit));
         END;
-        IF culprit = ANY (primary_key) AND (SELECT typtype = 'b' AND typnamespace <> 'pg_catalog'::regnamespace
-                FROM pg_type WHERE oid = @extschema@._decay_column_type("table", culprit)) THEN
-            RAISE datatype_mismatch USING HINT = 'Use a primary key of built-in types, such as bigint, text or uuid.',
-                MESSAGE = format('primary key column "%s" has type %s', culprit, @extschema@._decay_column_type("table", culprit));
-        END IF;
     END LOOP;
-    IF link IS NOT NULL THEN
+    SELECT attname INTO culprit FROM pg_attribute WHERE attrelid = "table" AND (attgenerated = 'v'
+        AND attname = ANY (ordering || roles.key || link_column || roles.version || roles.until || roles.guarded));
+    IF FOUND THEN
+        RAISE feature_not_supported USING MESSAGE = format('column "%s" is a virtual generated column', culprit), HINT = 'Make it STORED.';
+    END IF;
+    IF link_column IS NOT NULL THEN
         id_column := ordering[2];
         IF cardinality(ordering) <> 2 THEN
             RAISE datatype_mismatch USING HINT = 'A link needs a primary key of one column, or of one column and the time.',
@@ -124,13 +156,20 @@ BEGIN
                 HINT = 'Give both the same one with ALTER TABLE ... ALTER ... TYPE ... COLLATE.';
         END IF;
     END IF;
+END $$;
+COMMENT ON FUNCTION _decay_check_roles IS 'internal: refuses columns that cannot play their roles';
 
-    IF @extschema@._decay_column_type("table", 'superseded_at') IS NULL THEN
+CREATE FUNCTION _decay_add_superseded_at("table" regclass, time_type regtype) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
+DECLARE
+    existing record;
+BEGIN
+    IF @extschema@._decay_column_type("table", 'superseded_at'::name) IS NULL THEN
         EXECUTE format('ALTER TABLE %s ADD superseded_at %s', "table", time_type);
         EXECUTE format('COMMENT ON COLUMN %s.superseded_at IS %L', "table", 'added by decay_track_supersession');
     ELSE
         -- A column that holds times of the user's own must not be overwritten.
-        SELECT atttypid = time_type AS fits, col_description(attrelid, attnum) = 'added by decay_track_supersession'
+        SELECT atttypid = time_type AND attgenerated = '' AS fits, col_description(attrelid, attnum) = 'added by decay_track_supersession'
             OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = "table" AND tgname = 'decay_supersession') AS is_free
         INTO existing FROM pg_attribute WHERE attrelid = "table" AND attname = 'superseded_at';
         IF existing.is_free IS NOT TRUE THEN
@@ -141,15 +180,17 @@ BEGIN
                 HINT = format('Rename it, or make it a %s column that is NULL in every row.', time_type);
         END IF;
     END IF;
+END $$;
+COMMENT ON FUNCTION _decay_add_superseded_at IS 'internal: adds the column, or takes over an empty one';
 
-    PERFORM @extschema@._decay_set_indexes("table", ARRAY[
-        (SELECT '(' || string_agg(quote_ident(c), ', ' ORDER BY place) || ')'
-         FROM unnest(key_columns || ordering) WITH ORDINALITY given (c, place) WHERE key_columns <> '{}'),
-        CASE WHEN link IS NOT NULL THEN format('(%1$I, %2$I) WHERE %1$I IS NOT NULL', link_column, ts_column) END]);
-
-    -- The first trigger's list of columns is where the definition is kept. An update needs the
-    -- second one, because such a list misses what BEFORE triggers change.
-    listed := ARRAY(SELECT DISTINCT c FROM unnest(ordering || key_columns || link_column || 'superseded_at'::name) c WHERE c IS NOT NULL);
+-- The first trigger's list of columns is where the definition is kept. An update needs the second
+-- one, because such a list misses what BEFORE triggers change.
+CREATE FUNCTION _decay_set_triggers("table" regclass, roles @extschema@._decay_roles) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    listed name[] := ARRAY(SELECT DISTINCT c FROM unnest(roles.primary_key || roles.key || roles.guarded
+        || ARRAY[roles.superseded_at, roles.ts, roles.link, roles.version, roles.until]) c WHERE c IS NOT NULL ORDER BY 1);
+BEGIN
     EXECUTE (SELECT format($sql$
         CREATE OR REPLACE TRIGGER decay_supersession AFTER INSERT OR DELETE OR UPDATE OF %2$s ON %1$s
             FOR EACH ROW EXECUTE FUNCTION %6$s(%5$L);
@@ -157,39 +198,150 @@ BEGIN
             FOR EACH ROW WHEN (record_image_ne(ROW(%3$s), ROW(%4$s))) EXECUTE FUNCTION %6$s() $sql$,
         "table", string_agg(quote_ident(c), ', '), string_agg('OLD.' || quote_ident(c), ', '), string_agg('NEW.' || quote_ident(c), ', '),
         jsonb_build_object(
-            'superseded_at', array_position(listed, 'superseded_at'),
-            'ts', array_position(listed, ts_column),
-            'primary_key', ARRAY(SELECT array_position(listed, k) FROM unnest(primary_key) k),
-            'key', ARRAY(SELECT array_position(listed, k) FROM unnest(key_columns) k),
-            'link', CASE WHEN link IS NOT NULL THEN ARRAY[array_position(listed, link_column), array_position(listed, id_column)] END),
+            'superseded_at', array_position(listed, roles.superseded_at),
+            'ts', array_position(listed, roles.ts),
+            'primary_key', ARRAY(SELECT array_position(listed, k) FROM unnest(roles.primary_key) k),
+            'key', ARRAY(SELECT array_position(listed, k) FROM unnest(roles.key) k),
+            'link', CASE WHEN roles.link IS NOT NULL THEN
+                ARRAY[array_position(listed, roles.link), array_position(listed, (array_remove(roles.primary_key, roles.ts))[1])] END,
+            'version', array_position(listed, roles.version),
+            'until', array_position(listed, roles.until),
+            'guarded', ARRAY(SELECT array_position(listed, k) FROM unnest(roles.guarded) k)),
         $name$@extschema@._decay_supersede$name$) FROM unnest(listed) c);
 END $$;
-COMMENT ON FUNCTION _decay_define_supersession IS 'internal: adds the column, the indexes and the triggers';
+COMMENT ON FUNCTION _decay_set_triggers IS 'internal: gives a table its row triggers';
+
+-- Partitions get the row triggers of their table, but a trigger on TRUNCATE must be added to each.
+CREATE FUNCTION _decay_set_truncate_triggers("table" regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    partition regclass;
+BEGIN
+    FOR partition IN
+        SELECT id FROM @extschema@._decay_table_and_partitions("table") id JOIN pg_class ON oid = id AND relkind = 'r'
+        WHERE id <> "table" AND ARRAY(SELECT tgname FROM pg_trigger WHERE tgrelid = id
+            AND tgname IN ('decay_supersession', 'decay_supersession_truncate')) = '{decay_supersession}'
+    LOOP
+        EXECUTE format('CREATE TRIGGER decay_supersession_truncate AFTER TRUNCATE ON %s EXECUTE FUNCTION %s()',
+            partition, $name$@extschema@._decay_supersede$name$);
+    END LOOP;
+    -- Those that are left over, on partitions that were detached or are no longer tracked.
+    FOR partition IN
+        SELECT tgrelid FROM pg_trigger own JOIN pg_class c ON c.oid = tgrelid
+        WHERE tgname = 'decay_supersession_truncate' AND pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'USAGE')
+          AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = own.tgrelid AND tgname = 'decay_supersession')
+    LOOP
+        EXECUTE format('DROP TRIGGER decay_supersession_truncate ON %s', partition);
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION _decay_set_truncate_triggers IS 'internal: gives each partition of a tracked table its trigger on TRUNCATE';
+
+-- An index's name says what it is for, and holds a hash of its definition.
+CREATE FUNCTION _decay_set_indexes("table" regclass, is_tracked boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    needed jsonb := CASE WHEN is_tracked THEN @extschema@._decay_needed_indexes("table") ELSE '{}' END;
+    prefixes jsonb := (SELECT jsonb_object_agg(d, 'decay_supersession_' || left(encode(sha256(convert_to(d, 'UTF8')), 'hex'), 8))
+        FROM jsonb_object_keys(needed) d);
+    index regclass; definition text;
+BEGIN
+    FOR index IN
+        SELECT indexrelid FROM pg_index JOIN pg_class ON oid = indexrelid
+        WHERE indrelid = "table" AND relname ~ '^decay_supersession_[0-9a-f]{8}_\d+$'
+          AND NOT EXISTS (SELECT FROM jsonb_each_text(prefixes) WHERE starts_with(relname, value) AND needed -> key = 'true')
+    LOOP
+        EXECUTE format('DROP INDEX %s', index);
+    END LOOP;
+    FOR definition IN SELECT jsonb_object_keys(needed) LOOP
+        IF @extschema@._decay_needed_indexes("table") -> definition = 'false' THEN
+            EXECUTE format('CREATE INDEX %I ON %s %s', (prefixes ->> definition) || '_' || "table"::oid::text, "table", definition);
+        END IF;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION _decay_set_indexes IS 'internal: adds the indexes that supersession lacks, and drops those that it no longer needs';
+
+CREATE FUNCTION _decay_define_supersession("table" regclass, ts text, key text[], link text, version text, until text)
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET pg_decay.defining = 'on' AS $$
+DECLARE
+    roles @extschema@._decay_roles;
+    before @extschema@._decay_roles;
+BEGIN
+    PERFORM @extschema@._decay_take_table("table");
+    IF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
+        RAISE invalid_transaction_state USING HINT = 'Call it after BEGIN ISOLATION LEVEL READ COMMITTED.',
+            MESSAGE = format('cannot start tracking under %s, which may not see every row', current_setting('transaction_isolation'));
+    END IF;
+    before := @extschema@._decay_tracked_roles("table");
+    roles.superseded_at := 'superseded_at';
+    roles.ts := @extschema@._decay_column("table", ts, 'ts'::text);
+    roles.key := ARRAY(SELECT c FROM unnest(key) WITH ORDINALITY given (typed, place),
+        @extschema@._decay_column("table", typed, 'key'::text) c GROUP BY c ORDER BY min(place));
+    roles.link := CASE WHEN link IS NOT NULL THEN @extschema@._decay_column("table", link, 'link'::text) END;
+    roles.version := CASE WHEN version IS NOT NULL THEN @extschema@._decay_column("table", version, 'version'::text) END;
+    roles.until := CASE WHEN until IS NOT NULL THEN @extschema@._decay_column("table", until, 'until'::text) END;
+    roles := @extschema@._decay_with_table_facts("table", roles);
+
+    PERFORM @extschema@._decay_check_roles("table", roles);
+    PERFORM @extschema@._decay_add_superseded_at("table", @extschema@._decay_column_type("table", roles.ts));
+    PERFORM @extschema@._decay_set_triggers("table", roles);
+    PERFORM @extschema@._decay_set_indexes("table", true);
+    PERFORM @extschema@._decay_set_truncate_triggers("table");
+    RETURN NOT coalesce(roles.guarded <@ before.guarded AND roles.link = before.link, false);
+END $$;
+COMMENT ON FUNCTION _decay_define_supersession IS 'internal: adds the column, the triggers and the indexes; true if policies may cut links that counted';
 
 -- The fill fires the user's own triggers, so it runs under the user's search path.
-CREATE FUNCTION decay_track_supersession("table" regclass, ts text DEFAULT 'ts', key text[] DEFAULT NULL, link text DEFAULT NULL)
-RETURNS void
+CREATE FUNCTION decay_track_supersession("table" regclass, ts text DEFAULT 'ts', key text[] DEFAULT NULL, link text DEFAULT NULL,
+    version text DEFAULT NULL, until text DEFAULT NULL) RETURNS void
 BEGIN ATOMIC
-    SELECT _decay_define_supersession("table", ts, key, link);
-    SELECT _decay_fill("table");
-    SELECT _decay_forget_locks();
+    SELECT @extschema@._decay_fill("table", @extschema@._decay_define_supersession("table", ts, key, link, version, until));
 END;
 COMMENT ON FUNCTION decay_track_supersession IS 'adds superseded_at to a table, and keeps it right';
 
-CREATE FUNCTION decay_untrack_supersession("table" regclass) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION _decay_follow_table("table" regclass, is_restore boolean) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET pg_decay.defining = 'on' AS $$
+DECLARE
+    before @extschema@._decay_roles := @extschema@._decay_tracked_roles("table");
+    roles @extschema@._decay_roles := @extschema@._decay_with_table_facts("table", before);
+BEGIN
+    IF is_restore THEN
+        -- A dump brings its triggers, indexes, primary key and policies one by one, and in no fixed order.
+        roles.primary_key := before.primary_key;
+        roles.guarded := ARRAY(SELECT DISTINCT unnest(roles.guarded || before.guarded) ORDER BY 1);
+        IF roles.guarded <@ before.guarded
+                OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = "table" AND tgname = 'decay_supersession_update') THEN
+            RETURN NULL;
+        END IF;
+    ELSE
+        PERFORM @extschema@._decay_check_roles("table", roles);
+    END IF;
+    PERFORM @extschema@._decay_set_truncate_triggers("table");
+    IF roles.primary_key = before.primary_key AND roles.guarded <@ before.guarded AND roles.guarded @> before.guarded THEN
+        RETURN NULL;
+    END IF;
+    PERFORM @extschema@._decay_take_table("table");
+    PERFORM @extschema@._decay_set_triggers("table", roles);
+    IF NOT is_restore THEN
+        PERFORM @extschema@._decay_set_indexes("table", true);
+    END IF;
+    RETURN NOT roles.guarded <@ coalesce(before.guarded, '{}');
+END $$;
+COMMENT ON FUNCTION _decay_follow_table IS 'internal: fits the triggers to the table as it is now; NULL if the rows need no new look, else whether policies test more';
+
+CREATE OR REPLACE FUNCTION decay_untrack_supersession("table" regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET pg_decay.defining = 'on' AS $$
 DECLARE
     added record;
 BEGIN
     PERFORM @extschema@._decay_take_table("table");
     EXECUTE format('DROP TRIGGER IF EXISTS decay_supersession ON %1$s; DROP TRIGGER IF EXISTS decay_supersession_update ON %1$s', "table");
-    PERFORM @extschema@._decay_set_indexes("table", '{}');
-    PERFORM @extschema@._decay_forget_locks();
+    PERFORM @extschema@._decay_set_truncate_triggers("table");
+    PERFORM @extschema@._decay_set_indexes("table", false);
 
     SELECT attname, EXISTS (
             SELECT FROM pg_depend JOIN pg_attribute used ON (used.attrelid, used.attnum) = (refobjid, refobjsubid)
             WHERE refclassid = 'pg_class'::regclass AND used.attname = own.attname
-              AND (refobjid = "table" OR refobjid IN (SELECT relid FROM pg_partition_tree("table")))) AS in_use
+              AND refobjid IN (SELECT @extschema@._decay_table_and_partitions("table"))) AS in_use
     INTO added FROM pg_attribute own
     WHERE attrelid = "table" AND col_description(attrelid, attnum) = 'added by decay_track_supersession';
     IF added.in_use THEN
@@ -200,3 +352,19 @@ BEGIN
     END IF;
 END $$;
 COMMENT ON FUNCTION decay_untrack_supersession IS 'undoes decay_track_supersession';
+
+CREATE FUNCTION _decay_follow_ddl() RETURNS event_trigger LANGUAGE c AS 'MODULE_PATHNAME', 'decay_follow_ddl';
+COMMENT ON FUNCTION _decay_follow_ddl IS 'internal: keeps superseded_at right through DDL, or refuses the DDL';
+
+CREATE EVENT TRIGGER decay_supersession_start ON ddl_command_start WHEN TAG IN ('ALTER TABLE')
+    EXECUTE FUNCTION @extschema@._decay_follow_ddl();
+COMMENT ON EVENT TRIGGER decay_supersession_start IS 'internal: refuses DETACH CONCURRENTLY on a tracked table';
+
+CREATE EVENT TRIGGER decay_supersession_end ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'CREATE TABLE', 'CREATE SCHEMA', 'ALTER FOREIGN TABLE', 'CREATE FOREIGN TABLE',
+        'CREATE POLICY', 'ALTER POLICY', 'CREATE TRIGGER')
+    EXECUTE FUNCTION @extschema@._decay_follow_ddl();
+COMMENT ON EVENT TRIGGER decay_supersession_end IS 'internal: follows the partitions, primary key and policies of a tracked table';
+
+CREATE EVENT TRIGGER decay_supersession_drop ON sql_drop EXECUTE FUNCTION @extschema@._decay_follow_ddl();
+COMMENT ON EVENT TRIGGER decay_supersession_drop IS 'internal: follows or refuses the loss of a part of a tracked table';

@@ -56,28 +56,106 @@ pub fn has_one_snapshot() -> bool {
     unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
 }
 
+pub fn user() -> pg_sys::Oid {
+    // SAFETY: reads a session variable.
+    unsafe { pg_sys::GetUserId() }
+}
+
+/// Runs `work` with the rights of `role`.
+pub fn as_user<T>(role: pg_sys::Oid, work: impl FnOnce() -> T) -> T {
+    if role == user() { work() } else { switched(role, 0, work) }
+}
+
 /// Runs `work` with the rights of the owner of `table`, or with no table those of the current
 /// user. Either way, row security does not hold an owner even where it is forced.
 pub fn as_owner_of<T>(table: Option<pg_sys::Oid>, work: impl FnOnce() -> T) -> T {
+    // SAFETY: the relation is open while its owner is read.
+    let owner = table.map_or_else(user, |table| unsafe {
+        let relation = pg_sys::relation_open(table, pg_sys::AccessShareLock as i32);
+        let owner = (*(*relation).rd_rel).relowner;
+        pg_sys::relation_close(relation, pg_sys::NoLock as i32);
+        owner
+    });
+    switched(owner, pg_sys::SECURITY_NOFORCE_RLS, work)
+}
+
+/// Runs `work` so that the code which it calls leaves nothing behind in the session, such as a
+/// setting, a temporary table or a deferred trigger, that a more powerful role would then meet.
+pub fn restricted<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the level is left once, here or by the abort that follows an error.
+    let _settings = unsafe {
+        Scoped::new(pg_sys::NewGUCNestLevel(), |level| pg_sys::AtEOXact_GUC(false, level))
+    };
+    switched(user(), pg_sys::SECURITY_RESTRICTED_OPERATION, work)
+}
+
+fn switched<T>(role: pg_sys::Oid, flags: u32, work: impl FnOnce() -> T) -> T {
     let (mut user, mut context) = (pg_sys::InvalidOid, 0);
-    // SAFETY: the table exists. The user is restored here, or by the abort that follows an error.
+    // SAFETY: the user is restored here, or by the abort that follows an error.
     let _restore = unsafe {
         pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
-        let owner = table.map_or(user, |table| {
-            let relation = pg_sys::relation_open(table, pg_sys::AccessShareLock as i32);
-            let owner = (*(*relation).rd_rel).relowner;
-            pg_sys::relation_close(relation, pg_sys::NoLock as i32);
-            owner
-        });
         pg_sys::SetUserIdAndSecContext(
-            owner,
-            context | (pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_NOFORCE_RLS) as i32,
+            role,
+            context | (pg_sys::SECURITY_LOCAL_USERID_CHANGE | flags) as i32,
         );
         Scoped::new((user, context), |(user, context)| {
             pg_sys::SetUserIdAndSecContext(user, context)
         })
     };
     work()
+}
+
+/// Whether the current user has the rights of the owner of `table`.
+pub fn owns(table: pg_sys::Oid) -> bool {
+    // SAFETY: a catalog look-up.
+    unsafe { pg_sys::object_ownercheck(pg_sys::RelationRelationId, table, user()) }
+}
+
+/// The number of the running statement among its transaction's commands.
+pub fn command() -> u32 {
+    // SAFETY: the snapshot is live.
+    unsafe { (*active_snapshot()).curcid }
+}
+
+/// Runs `work` under a snapshot of all that is committed by now, at any isolation level. Of this
+/// transaction's own changes it shows all, or those made before `command`.
+pub fn with_latest_snapshot<T>(command: Option<u32>, work: impl FnOnce() -> T) -> T {
+    // SAFETY: the snapshot is a copy of our own, and is popped once.
+    let _snapshot = unsafe {
+        pg_sys::CommandCounterIncrement();
+        pg_sys::PushCopiedSnapshot(pg_sys::GetLatestSnapshot());
+        let snapshot = &mut *active_snapshot();
+        snapshot.curcid = command.unwrap_or(snapshot.curcid);
+        Scoped::new((), |()| pg_sys::PopActiveSnapshot())
+    };
+    work()
+}
+
+/// How many triggers are running, one within another.
+pub fn trigger_depth() -> i32 {
+    // SAFETY: the function takes no arguments, and does not read its call.
+    unsafe { pg_sys::pg_trigger_depth(std::ptr::null_mut()).value() as i32 }
+}
+
+/// Whether the session has the two settings with which pg_dump starts every dump.
+pub fn is_restoring() -> bool {
+    // SAFETY: reads settings.
+    unsafe { !pg_sys::check_function_bodies && !pg_sys::row_security }
+}
+
+/// Whether CREATE EXTENSION or ALTER EXTENSION UPDATE is running its script.
+pub fn is_in_extension_script() -> bool {
+    // SAFETY: reads a session variable.
+    unsafe { pg_sys::creating_extension }
+}
+
+/// Whether a setting exists and is `on`.
+pub fn is_on(setting: &std::ffi::CStr) -> bool {
+    // SAFETY: the result is NULL or a C string.
+    unsafe {
+        let value = pg_sys::GetConfigOption(setting.as_ptr(), true, false);
+        !value.is_null() && std::ffi::CStr::from_ptr(value) == c"on"
+    }
 }
 
 /// Whether policies limit which rows of `table` the current user sees.

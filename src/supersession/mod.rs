@@ -1,90 +1,37 @@
-//! Keeps `superseded_at` right as rows change.
+//! Keeps `superseded_at` equal to a recomputation from the table's other columns.
 //!
-//! A trigger runs after its whole statement, and works the time out afresh for each row that the
-//! change can affect: the row, the version before its old and its new place, and the rows that it
-//! named and names. `writer` does that under locks, `links` checks links, and `sql` has the statements.
+//! The row trigger only collects a statement's changes (`batch`). When the statement ends, the keys
+//! and ids that it touched are locked (`locks`), the rows whose stored time is now stale are found,
+//! and those are updated (`update`). There are two ways to find them. `search` looks up the
+//! neighbours of each changed row in the indexes, and `recompute` reads the whole table. The second
+//! serves large statements, and DDL that adds or removes rows (`ddl`).
+//!
+//! Both read what is committed by now, past privileges and policies. That leaks nothing, since rows
+//! affect each other only if they agree in every column that a policy tests (`tracked`). The update
+//! runs with the writer's rights, and the statement fails unless each row took its time.
 
+mod batch;
+pub mod ddl;
 mod links;
-mod sql;
-mod writer;
+mod locks;
+mod reader;
+mod recompute;
+mod search;
+mod tracked;
+mod update;
+mod versions;
 
-use rank::error::Class;
-use rank::{Error, Result};
+pub use batch::Site;
+pub use recompute::{Checks, fill};
+pub use tracked::Tracked;
 
-use links::Change;
-use sql::Tracked;
-pub use writer::Tracker;
-use writer::{Query, Writer, values};
-
-use crate::pg::spi::Connection;
-use crate::pg::trigger::{Column, Event};
-use crate::pg::{Oid, session};
-
-/// Whether an event needs no work: both triggers hear of an update, and one of them is enough.
-pub fn is_redundant(event: &Event) -> bool {
-    event.old.is_some()
-        && event.new.is_some()
-        && event.trigger.as_bytes() == sql::DEFINING_TRIGGER.to_bytes()
+/// Appends to a list that grows with the statement or the table.
+fn push<T>(list: &mut Vec<T>, item: T) -> rank::Result<()> {
+    list.try_reserve(1)?;
+    list.push(item);
+    Ok(())
 }
 
-/// Checks the links of a table that nobody else can write, and sets every row's time.
-pub fn fill(table: Oid) -> Result<()> {
-    let (tracked, connection) = (Tracked::of(table)?, Connection::open());
-    session::as_owner_of(None, || {
-        links::check_all(&tracked, &connection)?;
-        writer::as_own_update(|| connection.run_once(&tracked.fill()));
-        Ok(())
-    })
-}
-
-pub fn handle(tracker: &Tracker, event: &Event) -> Result<()> {
-    let tracked = &tracker.tracked;
-    let changed = |column: &Column| {
-        event.old.zip(event.new).is_none_or(|(old, new)| column.differs(old, new))
-    };
-    if writer::is_own_update()
-        && event.old.is_some()
-        && event.new.is_some()
-        && changed(&tracked.superseded_at)
-    {
-        let mut inputs = tracked
-            .key
-            .iter()
-            .chain(tracked.order())
-            .chain(tracked.link.as_ref().map(|link| &link.column));
-        return inputs
-            .find(|column| changed(column))
-            .map_or(Ok(()), |column| Err(touched_by_trigger(column)));
-    }
-
-    let writer = Writer::new(tracker, event.new.is_none());
-    if let Some(old) = event.old.filter(|_| tracked.key.iter().chain(tracked.order()).any(changed))
-    {
-        writer.settle_old_place(old)?;
-    }
-    let mut may_be_named = true;
-    if let Some(new) = event.new
-        && !writer.settle_place(new)?
-        && (tracked.link.is_some()
-            || tracked.superseded_at.of(new).is_some()
-            || event.old.is_some())
-    {
-        writer.lock_id(new);
-        may_be_named =
-            writer.settle(Query::Row, &values(&tracked.primary_key, new))?.any_superseded;
-    }
-    tracked.link.as_ref().map_or(Ok(()), |link| {
-        let change =
-            Change { relinked: changed(&link.column), renamed: changed(&link.id), may_be_named };
-        links::follow(&writer, link, event, change)
-    })
-}
-
-/// A trigger that stamps every update would make each retired row the newest, and lose its time.
-fn touched_by_trigger(column: &Column) -> Error {
-    Error::new(
-        Class::WrongState,
-        format!("a trigger changes {} whenever superseded_at is set", column.name),
-        "Give that trigger WHEN (OLD.superseded_at IS NOT DISTINCT FROM NEW.superseded_at), or make it UPDATE OF other columns.",
-    )
+fn commas(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
 }

@@ -148,11 +148,16 @@ fn two_writers_cannot_each_close_half_a_cycle() {
 }
 
 #[test]
-fn snapshot_from_before_tracking_must_retry() {
+fn snapshot_that_lacks_a_predecessor_which_took_no_lock_must_retry() {
     let mut db = Db::new();
     let mut other = db.session();
     db.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
     other = tracked(other);
-    db.refuses("INSERT INTO notes VALUES (1, 1, 'a', now())", "40001", "tracking began");
-    assert!(other.rows("TABLE notes").is_empty());
+    other.run("INSERT INTO notes VALUES (1, 1, 'a', '2026-01-01'); DELETE FROM _decay_locks");
+    db.refuses(
+        "INSERT INTO notes VALUES (2, 1, 'a', now())",
+        "40001",
+        "after the transaction began",
+    );
+    assert_eq!(other.rows("SELECT id FROM notes WHERE superseded_at IS NULL"), ["1"]);
 }

@@ -169,8 +169,9 @@ fn existing_rows_are_filled_or_their_bad_links_refused() {
         "UPDATE notes SET replaces = NULL WHERE id < 5; UPDATE notes SET ts = NULL WHERE id = 6",
     );
     db.refuses(TRACK, "23514", "id = 6");
-    let latest =
-        db.latest_after(&format!("UPDATE notes SET replaces = NULL WHERE id = 6; {TRACK}"));
+    db.run("UPDATE notes SET replaces = NULL WHERE id = 6");
+    db.refuses(TRACK, "23514", "later version of its own key");
+    let latest = db.latest_after(&format!("UPDATE notes SET topic = id WHERE id < 5; {TRACK}"));
     let objects = "SELECT indexrelid FROM pg_index WHERE indrelid = 'notes'::regclass UNION ALL SELECT oid FROM pg_trigger ORDER BY 1";
     let before = db.rows(objects);
     assert_eq!((db.latest_after(TRACK), db.rows(objects)), (latest, before));
