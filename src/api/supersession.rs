@@ -7,6 +7,7 @@ use rank::{Error, Result};
 
 use super::guard;
 use crate::pg::call::{Call, export};
+use crate::pg::support::maintenance;
 use crate::pg::trigger::{self, Column};
 use crate::pg::value::{Nothing, Value};
 use crate::pg::{Oid, catalog, session};
@@ -72,11 +73,7 @@ pub fn fill(call: &Call) -> Result<Nothing> {
     let checks = Checks::after_defining(call.arg(1).is_some_and(Value::boolean));
     let fill = || supersession::fill(&Tracked::of(table)?, checks).map(|()| Nothing);
     // A superuser updates the extension, and must not lend its rights to the triggers of every tracked table.
-    if session::is_in_extension_script() {
-        session::as_owner_of(Some(table), || session::restricted(fill))
-    } else {
-        fill()
-    }
+    if session::is_in_extension_script() { maintenance::as_owner_of(table, fill) } else { fill() }
 }
 
 pub fn indexes(call: &Call) -> Result<serde_json::Value> {

@@ -79,16 +79,6 @@ pub fn as_owner_of<T>(table: Option<pg_sys::Oid>, work: impl FnOnce() -> T) -> T
     switched(owner, pg_sys::SECURITY_NOFORCE_RLS, work)
 }
 
-/// Runs `work` so that the code which it calls leaves nothing behind in the session, such as a
-/// setting, a temporary table or a deferred trigger, that a more powerful role would then meet.
-pub fn restricted<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: the level is left once, here or by the abort that follows an error.
-    let _settings = unsafe {
-        Scoped::new(pg_sys::NewGUCNestLevel(), |level| pg_sys::AtEOXact_GUC(false, level))
-    };
-    switched(user(), pg_sys::SECURITY_RESTRICTED_OPERATION, work)
-}
-
 fn switched<T>(role: pg_sys::Oid, flags: u32, work: impl FnOnce() -> T) -> T {
     let (mut user, mut context) = (pg_sys::InvalidOid, 0);
     // SAFETY: the user is restored here, or by the abort that follows an error.

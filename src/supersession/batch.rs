@@ -76,7 +76,7 @@ impl Site {
                 self.start(depth, None);
                 recompute::fill(&self.tracked, Checks::None)
             }
-            Kind::Update if update::is_own(depth) => {
+            Kind::Update if update::is_own(&self.tracked, depth) => {
                 update::check_own(&self.tracked, event.rows(&self.layout))
             }
             Kind::Update | Kind::InsertOrDelete => {
@@ -158,11 +158,12 @@ impl Changes {
             drop((old, new));
             return recompute::settle(tracked);
         }
-        // In a parallel restore, a partition's rows may arrive after the triggers and before the indexes.
-        if session::is_restoring()
-            && tracked.indexes(tracked.root()).iter().any(|(_, exists)| !exists)
-        {
-            return recompute::fill(tracked, Checks::None);
+        // In a parallel restore, rows may arrive before the indexes. And triggers that pg_decay 0.1.0
+        // made have no index on the id, which the primary key serves only if it starts with it.
+        let may_lack_index = session::is_restoring()
+            || tracked.link.is_some_and(|link| link.id != tracked.primary_key[0]);
+        if may_lack_index && tracked.indexes(tracked.root()).iter().any(|(_, exists)| !exists) {
+            return recompute::fill(tracked, Checks::Links);
         }
         search::settle(tracked, &search::Changed { command, old: &old, new: &new }, &mut locks)
     }

@@ -65,6 +65,10 @@ impl Locks {
     /// Takes the locks that were asked for. They are sorted, so that two statements do not each hold what the other wants.
     pub fn take(&mut self, tracked: &Tracked) {
         let mut wanted = std::mem::take(&mut self.wanted);
+        // A temporary table has one writer, and vanishes without an event that would remove its locks.
+        if tracked.definition.is_temporary {
+            return;
+        }
         wanted.sort_unstable();
         let sql = format!(
             "INSERT INTO {} AS l SELECT {}::pg_catalog.oid, pg_catalog.unnest($1), pg_catalog.pg_current_xact_id()

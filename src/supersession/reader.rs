@@ -109,6 +109,14 @@ struct Route {
 /// for its indexes, fit the 16 that a backend holds without shared memory.
 const FEW_PARTITIONS: usize = 3;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Before,
+    /// Before, or at the same place.
+    UpTo,
+    After,
+}
+
 pub struct Reader<'a> {
     pub tracked: &'a Tracked,
     root: Node,
@@ -190,17 +198,26 @@ impl<'a> Reader<'a> {
         Ok(found)
     }
 
-    /// Up to `count` rows of the key of `row`, nearest first: those after its place, or those at and before it.
-    pub fn neighbours(&self, row: &Row, is_forward: bool, count: usize) -> Result<Vec<Row>> {
-        let tracked = self.tracked;
-        let order = &tracked.place[tracked.key.len()..];
+    /// Up to `count` rows of the key of `row` on one side of it, nearest first. `index` starts with the key, then `order`.
+    pub fn neighbours(
+        &self,
+        row: &Row,
+        index: &[usize],
+        order: &[usize],
+        side: Side,
+        count: usize,
+    ) -> Result<Vec<Row>> {
+        let (tracked, is_forward) = (self.tracked, side == Side::After);
         let (key, start) = (
             values(row, &tracked.key),
             order.iter().map_while(|&at| row.get(at)).collect::<Vec<_>>(),
         );
-        let bound = if is_forward { Bound::After(&start) } else { Bound::UpTo(&start) };
-        let (lookup, mut found) =
-            (Lookup { index: &tracked.place, equal: &key, bound }, Vec::new());
+        let bound = match side {
+            Side::Before => Bound::Before(&start),
+            Side::UpTo => Bound::UpTo(&start),
+            Side::After => Bound::After(&start),
+        };
+        let (lookup, mut found) = (Lookup { index, equal: &key, bound }, Vec::new());
         self.root.walk(
             &Route { home: self.home(row), nearest: Some((is_forward, count)) },
             &mut |leaf| {

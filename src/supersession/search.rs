@@ -9,7 +9,7 @@ use rank::Result;
 use super::batch::MANY_ROWS;
 use super::links::{self, Refusal};
 use super::locks::Locks;
-use super::reader::{Reader, values};
+use super::reader::{Reader, Side, values};
 use super::tracked::Tracked;
 use super::{push, update, versions};
 use crate::pg::session;
@@ -87,7 +87,8 @@ fn find(
     match tracked.version {
         None => keys.into_iter().try_for_each(|places| search.around(places))?,
         Some(version) => {
-            let of_key = |places: &[&Row]| versions::Key::read(&reader, version, places[0]);
+            let of_key =
+                |places: &[&Row]| versions::Key::read(&reader, version, places, changed.command);
             let mut keys_read = Vec::new();
             keys.into_iter().try_for_each(|places| push(&mut keys_read, of_key(places)?))?;
             named = versions::settle(&mut search, &keys_read, named, changed.command)?;
@@ -133,8 +134,8 @@ impl Search<'_> {
         let precedes = |a: &Row, b: &Row| tracked.compare(order, a, b).is_lt();
         let mut places = places;
         while let Some(place) = places.first() {
-            let next = self.reader.neighbours(place, true, 1)?.pop();
-            let earlier = self.reader.neighbours(place, false, 2)?;
+            let next = self.reader.neighbours(place, &tracked.place, order, Side::After, 1)?.pop();
+            let earlier = self.reader.neighbours(place, &tracked.place, order, Side::UpTo, 2)?;
             if let [last, before] = &earlier[..]
                 && tracked.agree(order, last, before)
             {

@@ -52,6 +52,8 @@ pub struct Tracked {
     /// The columns of the index on the key: the key, then the version and the time, or with no
     /// version the time and the primary key.
     pub place: Vec<usize>,
+    /// With a version, the columns of a second index: the key, the time and the version.
+    pub by_time: Vec<usize>,
 }
 
 impl Tracked {
@@ -104,6 +106,7 @@ impl Tracked {
             }
         };
         let place = [key.clone(), order].concat();
+        let by_time = version.map_or(Vec::new(), |version| [&key[..], &[ts, version]].concat());
         let is_time = |at: usize| {
             definition.columns[at].sql_type == definition.columns[ts].sql_type
                 && definition.columns[at].sql_type.is_by_value()
@@ -120,6 +123,7 @@ impl Tracked {
                 until,
                 guarded,
                 place,
+                by_time,
             },
         )
     }
@@ -208,11 +212,18 @@ impl Tracked {
             (format!("({}){rest}", self.names(columns)), table.has_index(columns))
         };
         let by_key = (!self.key.is_empty()).then(|| index(&self.place, String::new()));
+        let by_time = (self.version.is_some() && self.link.is_none())
+            .then(|| index(&self.by_time, String::new()));
         let by_link = self.link.into_iter().flat_map(|link| {
             let linked = format!(" WHERE {} IS NOT NULL", self.column(link.column).name);
             [index(&[link.column, self.ts], linked), index(&[link.id], String::new())]
         });
-        by_key.into_iter().chain(by_link).chain([index(&self.primary_key, String::new())]).collect()
+        by_key
+            .into_iter()
+            .chain(by_time)
+            .chain(by_link)
+            .chain([index(&self.primary_key, String::new())])
+            .collect()
     }
 
     /// Orders two rows by some columns.

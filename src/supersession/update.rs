@@ -19,35 +19,39 @@ use crate::pg::{Oid, catalog, error, session};
 /// How many rows one statement takes. Its start-up is then negligible, and its arrays stay under a megabyte each.
 pub const CHUNK: usize = 16_384;
 
+/// Planning one row's update costs about as much as opening this many partitions for a shared plan.
+const PARTITIONS_PER_PLAN: usize = 4;
+
 /// The columns of a stale row, as [`Writer::write`] asks for them. The primary key takes one for each of its own.
 pub const DUE: usize = 0;
 pub const CTID: usize = 1;
 pub const PRIMARY_KEY: usize = 2;
 
 thread_local! {
-    /// The depth at which the triggers of our running update fire.
-    static OWN_DEPTH: Cell<Option<i32>> = const { Cell::new(None) };
+    /// The table of our running update, and the depth at which its triggers fire.
+    static OWN_UPDATE: Cell<Option<(Oid, i32)>> = const { Cell::new(None) };
     /// How many statements have changed a tracked table, other than our updates.
     static OTHER_WRITES: Cell<u64> = const { Cell::new(0) };
 }
 
 /// Whether a trigger that runs at `depth` was fired by our update, and not by another trigger's statement.
-pub fn is_own(depth: i32) -> bool {
-    OWN_DEPTH.get() == Some(depth)
+pub fn is_own(tracked: &Tracked, depth: i32) -> bool {
+    OWN_UPDATE.get() == Some((tracked.root(), depth))
 }
 
 pub fn note_other_write() {
     OTHER_WRITES.set(OTHER_WRITES.get() + 1);
 }
 
-fn as_own<T>(work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<i32>);
+fn as_own<T>(tracked: &Tracked, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<(Oid, i32)>);
     impl Drop for Restore {
         fn drop(&mut self) {
-            OWN_DEPTH.set(self.0);
+            OWN_UPDATE.set(self.0);
         }
     }
-    let _restore = Restore(OWN_DEPTH.replace(Some(session::trigger_depth() + 1)));
+    let _restore =
+        Restore(OWN_UPDATE.replace(Some((tracked.root(), session::trigger_depth() + 1))));
     work()
 }
 
@@ -171,7 +175,7 @@ impl Writer<'_> {
                 );
                 let sql = statement(format!("FROM (SELECT {lists}) s"), &|at| format!("s.c{at}"));
                 let statement = connection.prepare(sql, types, Planning::Generic);
-                self.check(as_own(|| {
+                self.check(as_own(tracked, || {
                     connection.run_with_arrays(&statement, count, |column, row| cell(row, column))
                 }))?
             }
@@ -186,7 +190,7 @@ impl Writer<'_> {
                     planning,
                 );
                 let one = |row| {
-                    self.check(as_own(|| {
+                    self.check(as_own(tracked, || {
                         connection.run(&statement, (0..width).map(|column| cell(row, column)))
                     }))
                 };
@@ -207,6 +211,3 @@ impl Writer<'_> {
         if took { Ok(rows.count) } else { Err(not_taken(self.tracked)) }
     }
 }
-
-/// Planning one row's update costs about as much as opening this many partitions for a shared plan.
-const PARTITIONS_PER_PLAN: usize = 4;

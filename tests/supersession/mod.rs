@@ -1,6 +1,12 @@
 //! Supersession by key and by link, one writer at a time.
 
+mod ddl;
+mod documents;
 pub mod load;
+mod migration;
+mod random;
+mod rights;
+mod scale;
 
 use crate::generator::ranking;
 use crate::support::{Db, NOW};
@@ -329,23 +335,6 @@ fn trigger_that_stamps_every_update_is_refused_before_it_loses_a_time() {
         db.fails(&insert(3, "'a'", 3, "NULL"), "23514", "pinned").constraint(),
         Some("pinned")
     );
-}
-
-#[test]
-fn work_grows_linearly_when_a_long_history_changes() {
-    let changes = [
-        "DELETE FROM notes WHERE id > 5",
-        "UPDATE notes SET ts = ts + interval '9 years'",
-        "DELETE FROM notes WHERE id % 900 <> 0",
-    ];
-    for change in changes {
-        let mut db = tracked(Db::new());
-        db.run(&format!("INSERT INTO notes SELECT i, 1, 'a', {NOW} + i * interval '1 hour' FROM generate_series(1, 3000) i"));
-        let read = "SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index WHERE indrelid = 'notes'::regclass";
-        let before = db.float(&format!("BEGIN; {read}"));
-        assert!(db.float(&format!("{change}; {read}")) - before < 30.0 * 3000.0, "{change}");
-        db.latest_after("COMMIT");
-    }
 }
 
 #[test]

@@ -13,6 +13,8 @@ use crate::tuning::{judged, mrr};
 pub fn run(server: &mut Server) -> Result<()> {
     inserts(server)?;
     bulk(server)?;
+    shapes(server)?;
+    partitions(server)?;
     queries(server)?;
     effect(server)
 }
@@ -86,7 +88,7 @@ fn bulk(server: &mut Server) -> Result<()> {
         "Supersession: many rows, four versions of each key",
         &["rows", "untracked COPY, µs per row", "first fill", "tracked COPY"],
     );
-    for rows in [10_000, 100_000, 1_000_000] {
+    for rows in [10_000, 100_000, 1_000_000, 10_000_000] {
         let text: String = (0..rows)
             .map(|id| format!("{id}\t{}\t{}-01-01\n", id % (rows / 4), 2000 + id * 7 % 26))
             .collect();
@@ -106,6 +108,123 @@ fn bulk(server: &mut Server) -> Result<()> {
         row(&[&rows.to_string(), &untracked, &fill, &tracked]);
     }
     server.run("DROP TABLE copied")
+}
+
+/// Statements whose work would be quadratic if each changed row walked over the others.
+fn shapes(server: &mut Server) -> Result<()> {
+    const SIZES: [u32; 2] = [20_000, 200_000];
+    heading(
+        "Supersession: one statement on n related rows, in µs per row",
+        &["statement", "n = 20,000", "n = 200,000"],
+    );
+    let (later, delete) =
+        ("timestamptz '2026-01-01' + i * interval '1 second'", "DELETE FROM shaped WHERE id > 0");
+    let (key, link, version) =
+        ("key => '{doc}'", "link => 'replaces'", "key => '{doc}', version => 'rev'");
+    let insert = |values: &str| {
+        format!("INSERT INTO shaped SELECT i, {values} FROM generate_series(1, $n) i")
+    };
+    let cases = [
+        (
+            "delete rows that link to one target",
+            link,
+            insert(&format!("0, 0, {later}, 0")),
+            delete.to_owned(),
+        ),
+        (
+            "delete most of an equal-time run",
+            key,
+            insert("0, 0, '2026-01-01'"),
+            format!("{delete} AND id < $n"),
+        ),
+        ("insert a chain of links", link, String::new(), insert(&format!("0, 0, {later}, i - 1"))),
+        ("insert one version of each key", key, String::new(), insert(&format!("-i, 0, {later}"))),
+        (
+            "insert revisions of 10 chunks",
+            version,
+            String::new(),
+            insert(&format!("0, i / 10, {later}")),
+        ),
+        (
+            "insert a chunk that retires a revision",
+            version,
+            insert(&format!("0, 1, {later}")),
+            "INSERT INTO shaped VALUES (-1e9, 0, 2, '2027-01-01')".to_owned(),
+        ),
+    ];
+    for (name, tracking, setup, statement) in cases {
+        let mut cells = vec![name.to_owned()];
+        for size in SIZES {
+            // Five times as many other rows keep the statement from reading the whole table instead.
+            let sized = |sql: &str| sql.replace("$n", &size.to_string());
+            server.run(&sized(&format!(
+                "DROP TABLE IF EXISTS shaped; CREATE TABLE shaped (id int PRIMARY KEY, doc int, rev int, ts timestamptz, replaces int);
+                 INSERT INTO shaped SELECT -i, -i, 0, '2025-01-01' FROM generate_series(0, 5 * $n) i; {setup};
+                 SELECT decay_track_supersession('shaped', {tracking}); ANALYZE shaped"
+            )))?;
+            cells.push(figure(server.timed(&sized(&statement))? * 1e6 / f64::from(size)));
+        }
+        row(&cells.iter().map(String::as_str).collect::<Vec<_>>());
+    }
+    server.run("DROP TABLE shaped")
+}
+
+fn partitions(server: &mut Server) -> Result<()> {
+    heading(
+        "Supersession: one insert into the newest of the daily partitions",
+        &["partitions", "previous version", "untracked, µs", "tracked, µs", "locks held"],
+    );
+    for count in [1, 100, 1000] {
+        let tables = ["untracked", "tracked"];
+        for table in tables {
+            server.run(&format!("DROP TABLE IF EXISTS {table}; CREATE TABLE {table} (id int, topic int, ts date, PRIMARY KEY (id, ts)) PARTITION BY RANGE (ts)"))?;
+            for day in 0..count {
+                server.run(&format!(
+                    "CREATE TABLE {table}_{day} PARTITION OF {table} FOR VALUES FROM (date '2024-01-01' + {day}) TO (date '2024-01-02' + {day})"
+                ))?;
+            }
+            // Topic 0 has versions in every partition, and topics 1 to 200 have one in the first.
+            server.run(&format!(
+                "INSERT INTO {table} SELECT i, 0, date '2024-01-01' + i % {count} FROM generate_series(1, 10000) i;
+                 INSERT INTO {table} SELECT -i, i, '2024-01-01' FROM generate_series(1, 200) i"
+            ))?;
+        }
+        server.run("SELECT decay_track_supersession('tracked', key => '{topic}')")?;
+        for (case, (previous, topic)) in [
+            ("in the same partition", "0"),
+            ("in the oldest partition", "$1"),
+            ("none", "1000 + $1"),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            let insert = |table| {
+                format!(
+                    "INSERT INTO {table} VALUES (20000 + 1000 * {case} + $1, {topic}, date '2023-12-31' + {count})"
+                )
+            };
+            let statements = [
+                server.client.prepare(&insert(tables[0]))?,
+                server.client.prepare(&insert(tables[1]))?,
+            ];
+            let mut times = [Vec::new(), Vec::new()];
+            for step in 1i32..200 {
+                for (statement, times) in statements.iter().zip(&mut times) {
+                    let start = Instant::now();
+                    server.client.execute(statement, &[&step])?;
+                    times.push(start.elapsed().as_secs_f64() * 1e6);
+                }
+            }
+            let mut transaction = server.client.transaction()?;
+            transaction.execute(&statements[1], &[&200i32])?;
+            let locks: i64 = transaction
+                .query_one("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()", &[])?
+                .get(0);
+            let [untracked, tracked] = times.map(median).map(figure);
+            row(&[&count.to_string(), previous, &untracked, &tracked, &locks.to_string()]);
+        }
+    }
+    server.run("DROP TABLE tracked; DROP TABLE untracked")
 }
 
 fn queries(server: &mut Server) -> Result<()> {

@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 use super::partitions::ancestors;
 use super::table::Open;
 use crate::pg::value::{Type, Value, decode_c, encode};
-use crate::pg::{catalog, list};
+use crate::pg::{catalog, list, types};
 
 unsafe extern "C-unwind" {
     fn datum_image_eq(a: pg_sys::Datum, b: pg_sys::Datum, by_value: bool, length: i32) -> bool;
@@ -65,9 +65,8 @@ impl Column {
         let flags = (pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY) as u16;
         let base = self.sql_type.oid();
         // SAFETY: the result is a new C string.
-        let cast = (base != self.declared_type).then(|| {
-            format!("::{}", unsafe { decode_c(pg_sys::format_type_extended(base, -1, flags)) })
-        });
+        let base_name = || unsafe { decode_c(pg_sys::format_type_extended(base, -1, flags)) };
+        let cast = (base != self.declared_type).then(|| format!("::{}", base_name()));
         format!("({row}.{}{})", self.name, cast.unwrap_or_default())
     }
 
@@ -87,10 +86,8 @@ impl Column {
     pub fn compare(&self, a: Option<Value>, b: Option<Value>) -> Ordering {
         let Some((a, b)) = a.zip(b) else { return a.is_some().cmp(&b.is_some()) };
         match self.sql_type.oid() {
-            pg_sys::INT4OID | pg_sys::DATEOID => a.int32().cmp(&b.int32()),
-            pg_sys::INT8OID | pg_sys::TIMESTAMPOID | pg_sys::TIMESTAMPTZOID => {
-                a.int64().cmp(&b.int64())
-            }
+            types::INT4 | types::DATE => a.int32().cmp(&b.int32()),
+            types::INT8 | types::TIMESTAMP | types::TIMESTAMPTZ => a.int64().cmp(&b.int64()),
             // SAFETY: the function is the one for this column's type, which both values have.
             _ => unsafe {
                 let function =
@@ -161,6 +158,7 @@ pub struct Definition {
     /// The table that the trigger was created on, which for a partition is an ancestor.
     pub root: Oid,
     pub is_partitioned: bool,
+    pub is_temporary: bool,
     /// Whether the root may be a parent or a child by INHERITS.
     pub may_inherit: bool,
     pub columns: Vec<Column>,
@@ -195,7 +193,8 @@ impl Definition {
                 && (class.relhassubclass
                     || pg_sys::ffi::pg_guard_ffi_boundary(|| has_superclass(root)));
             let columns = numbers.into_iter().map(|number| Column::of(&table, number)).collect();
-            Some(Self { root, is_partitioned, may_inherit, columns, argument })
+            let is_temporary = class.relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP;
+            Some(Self { root, is_partitioned, is_temporary, may_inherit, columns, argument })
         }
     }
 

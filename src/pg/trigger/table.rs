@@ -71,7 +71,7 @@ pub struct Row {
     record: Record,
     address: Address,
     /// The command that wrote it, if that belongs to this transaction.
-    pub command: Option<u32>,
+    command: Option<u32>,
 }
 
 impl Row {
@@ -83,6 +83,11 @@ impl Row {
 
     pub fn ctid(&self) -> Option<Value<'_>> {
         self.record.get(0)
+    }
+
+    /// Whether the row was written by another transaction, or by this one before `command`.
+    pub fn predates(&self, command: u32) -> bool {
+        self.command.is_none_or(|own| own < command)
     }
 
     pub fn address(&self) -> Address {
@@ -171,6 +176,8 @@ pub enum Bound<'a> {
     After(&'a [Value<'a>]),
     /// From the last row that is not greater, backwards.
     UpTo(&'a [Value<'a>]),
+    /// From the last row that is less, backwards.
+    Before(&'a [Value<'a>]),
 }
 
 pub struct Lookup<'a> {
@@ -267,6 +274,9 @@ impl<'a> Table<'a> {
                 pg_sys::BTGreaterStrategyNumber,
                 pg_sys::ScanDirection::ForwardScanDirection,
             ),
+            Bound::Before(values) => {
+                (values, pg_sys::BTLessStrategyNumber, pg_sys::ScanDirection::BackwardScanDirection)
+            }
             Bound::UpTo(values) => (
                 values,
                 pg_sys::BTLessEqualStrategyNumber,

@@ -2,6 +2,8 @@
 //!
 //! A version's time is that of its earliest row. Versions are ordered by time, then by their value.
 
+mod read;
+
 use rank::Result;
 
 use super::push;
@@ -15,9 +17,14 @@ struct Version {
     /// Its position in the order of time, unless all its rows are undated.
     rank: Option<usize>,
     next_time: Option<i64>,
+    may_be_stale: bool,
 }
 
-/// The versions of one key, in the order of their values.
+fn undated_last(time: Option<i64>) -> (bool, Option<i64>) {
+    (time.is_none(), time)
+}
+
+/// The versions of one key that matter to a statement, in the order of their values.
 pub struct Key<'a> {
     tracked: &'a Tracked,
     column: usize,
@@ -25,38 +32,24 @@ pub struct Key<'a> {
 }
 
 impl<'a> Key<'a> {
-    /// Reads the versions of the key of `row` by a skip scan: one look-up for each, however many rows it has.
-    pub fn read(reader: &Reader<'a>, column: usize, row: &Row) -> Result<Self> {
-        let (tracked, mut versions) = (reader.tracked, Vec::<Version>::new());
-        let key = values(row, &tracked.key);
-        reader.each_leaf(Some(row), |leaf| {
-            let first = |equal: &[_], bound: Bound| {
-                let mut found = None;
-                reader.scan(leaf, &Lookup { index: &tracked.place, equal, bound }, |row| {
-                    Ok(found.replace(row).is_some())
-                })?;
-                Result::Ok(found)
-            };
-            let mut next = first(&key, Bound::None)?;
-            while let Some(earliest) = next {
-                next = match earliest.get(column) {
-                    None => None,
-                    // NULL is last in the index, and is greater than no value.
-                    Some(value) => match first(&key, Bound::After(&[value]))? {
-                        None => first(&[&key[..], &[None]].concat(), Bound::None)?,
-                        greater => greater,
-                    },
-                };
-                push(&mut versions, Version { earliest, rank: None, next_time: None })?;
-            }
-            Ok(())
-        })?;
+    /// `places` are the key's changed rows, sorted by the version `column`.
+    pub fn read(reader: &Reader<'a>, column: usize, places: &[&Row], command: u32) -> Result<Self> {
+        let (tracked, read::Found { rows, spans }) =
+            (reader.tracked, read::find(reader, column, places, command)?);
+        let mut versions = Vec::new();
+        for earliest in rows {
+            let may_be_stale = tracked.time(&earliest).is_none_or(|time| {
+                spans
+                    .get(spans.partition_point(|span| *span.end() < time))
+                    .is_some_and(|span| span.contains(&time))
+            });
+            push(&mut versions, Version { earliest, rank: None, next_time: None, may_be_stale })?;
+        }
         let start = |version: &Version| tracked.time(&version.earliest);
-        let undated_last = |version: &Version| (start(version).is_none(), start(version));
         versions.sort_unstable_by(|a, b| {
             tracked
                 .compare(&[column], &a.earliest, &b.earliest)
-                .then(undated_last(a).cmp(&undated_last(b)))
+                .then(undated_last(start(a)).cmp(&undated_last(start(b))))
         });
         versions.dedup_by(|a, b| tracked.agree(&[column], &a.earliest, &b.earliest));
 
@@ -93,7 +86,7 @@ impl<'a> Key<'a> {
         let (tracked, reader) = (self.tracked, search.reader);
         let shows_no_change = |row: &Row| {
             tracked.link.is_none()
-                && row.command.is_none_or(|written| written < command)
+                && row.predates(command)
                 && tracked.stored_time(row) == version.next_time
                 && tracked
                     .own_end(row)
@@ -126,7 +119,10 @@ pub fn settle(
 ) -> Result<Vec<Row>> {
     let (tracked, mut others, mut living) = (search.reader.tracked, Vec::new(), Vec::new());
     for key in keys.iter().filter(|key| !key.versions.is_empty()) {
-        key.versions.iter().try_for_each(|version| key.refresh(search, version, command))?;
+        key.versions
+            .iter()
+            .filter(|version| version.may_be_stale)
+            .try_for_each(|version| key.refresh(search, version, command))?;
         push(&mut living, key)?;
     }
     for row in named {
