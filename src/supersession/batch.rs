@@ -153,6 +153,13 @@ impl Changes {
 
     fn settle(self, tracked: &Tracked) -> Result<()> {
         let Self { command, old, new, mut locks, count, most } = self;
+        // A parallel restore may load a partition between creating the two triggers. Its rows bring
+        // their times, and an update would deadlock with the creation of the second.
+        if session::is_restoring()
+            && !tracked.definition.root_has_trigger(c"decay_supersession_update")
+        {
+            return Ok(());
+        }
         locks.take(tracked);
         if count >= most {
             drop((old, new));

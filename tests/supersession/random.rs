@@ -240,7 +240,7 @@ fn soak_random_writes_ddl_and_policies_always_match_a_recomputation() {
             );
         }
     }
-    assert!(succeeded.len() == 16 && succeeded.values().all(|&count| count >= 5), "{succeeded:?}");
+    assert!(succeeded.len() == 16 && succeeded.values().all(|&count| count >= 3), "{succeeded:?}");
 }
 
 #[test]

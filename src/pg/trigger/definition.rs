@@ -198,6 +198,11 @@ impl Definition {
         }
     }
 
+    pub fn root_has_trigger(&self, name: &CStr) -> bool {
+        // SAFETY: a catalog look-up by a C string.
+        unsafe { pg_sys::get_trigger_oid(self.root, name.as_ptr(), true) != pg_sys::InvalidOid }
+    }
+
     /// The root as a FROM clause names it.
     pub fn table_sql(&self) -> String {
         let only = if self.is_partitioned { "" } else { "ONLY " };
