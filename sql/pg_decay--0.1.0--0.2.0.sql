@@ -724,6 +724,14 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION decay_check IS 'samples a table, and lists what would spoil its ranking, with SQL to fix it';
 
+-- decay_suggest. An empty name stands for the column or expression that the table's index has.
+
+CREATE FUNCTION decay_suggest("table" regclass, ts text DEFAULT '', note_type text DEFAULT '',
+    embedding text DEFAULT '', tenant text DEFAULT '')
+    RETURNS jsonb STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_suggest';
+COMMENT ON FUNCTION decay_suggest(regclass, text, text, text, text)
+    IS 'fits a policy to the notes of a table, with no judged queries';
+
 -- decay_timestamp now reads some texts differently, so whatever stores its results is computed again.
 -- A text that it refuses stops the update, which leaves everything as it was.
 

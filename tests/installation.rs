@@ -122,6 +122,7 @@ const USES: &str = "
     SELECT decay_apply(decay_policy());
     SELECT decay_evaluate(id::bigint, 1::double precision, 1::double precision) FROM notes;
     SELECT * FROM decay_check('notes'::pg_catalog.regclass);
+    SELECT decay_suggest('notes'::pg_catalog.regclass, tenant => 'tenant'::pg_catalog.text);
     RESET search_path";
 
 #[test]

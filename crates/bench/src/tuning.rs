@@ -1,13 +1,15 @@
-//! What tuning gains on held-out queries, and what it costs.
+//! What suggested and tuned settings gain on held-out queries, and what they cost.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use anyhow::Result;
 use serde::Deserialize;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use crate::corpus::{Corpus, NOW_SQL as NOW, read_table};
 use crate::report::{figure, heading, ratio, row};
+use crate::scoring::take_turns;
 use crate::server::Server;
 
 #[derive(Deserialize)]
@@ -81,52 +83,118 @@ fn generated(
     Ok(name.to_owned())
 }
 
+const JUDGED: [&str; 4] = ["irc", "curl", "situatedqa", "timeqa"];
+const PLANTED: [(&str, f64); 4] =
+    [("alert", 4.0), ("chat", 30.0), ("task", 300.0), ("guide", 2500.0)];
+
 pub fn run(server: &mut Server) -> Result<()> {
-    const PLANTED: [(&str, f64); 4] =
-        [("alert", 4.0), ("chat", 30.0), ("task", 300.0), ("guide", 2500.0)];
     let mut sets = Vec::new();
-    for name in ["situatedqa", "timeqa"] {
+    for name in JUDGED {
         sets.extend(judged(server, name)?.map(|pairs| (name, pairs)));
     }
+    let suggested = suggestions(server, &sets)?;
     sets.push(("timeless", generated(server, "timeless", 1.0, &PLANTED[..2])?));
     sets.push(("planted", generated(server, "planted", 0.6, &PLANTED)?));
+    tuning(server, &sets, &suggested)?;
+    large_table(server)
+}
 
+fn under(policy: &Json) -> String {
+    format!("decay_score_with(sim, ts, note_type, asked_at, $policy${policy}$policy$)")
+}
+
+/// The policy that `decay_suggest` gives for a table, and the seconds that it took.
+fn suggest(server: &mut Server, table: &str) -> Result<(Json, f64)> {
+    let start = Instant::now();
+    let sql = format!("SELECT decay_suggest('{table}', tenant => 'tenant') -> 'policy'");
+    Ok((server.client.query_one(&sql, &[])?.get(0), start.elapsed().as_secs_f64()))
+}
+
+/// Prints what `decay_suggest` does on each set and on two variants of it. Returns the first MRR.
+fn suggestions<'a>(
+    server: &mut Server,
+    sets: &[(&'a str, String)],
+) -> Result<HashMap<&'a str, String>> {
+    let columns = [
+        "set",
+        "alpha",
+        "half-life, hours",
+        "own types",
+        "MRR@10",
+        "with supersession",
+        "alpha with shuffled times",
+        "seconds",
+    ];
+    heading("Suggested from the notes alone", &columns);
+    let mut suggested = HashMap::new();
+    for (name, pairs) in sets {
+        let (policy, seconds) = suggest(server, name)?;
+        server.run(&format!(
+            "BEGIN; SELECT setseed(0);
+             CREATE TABLE shuffled AS SELECT tenant, note_type, other.ts, embedding
+             FROM (SELECT *, row_number() OVER (PARTITION BY tenant ORDER BY id) FROM {name}) notes
+             JOIN (SELECT tenant, ts, row_number() OVER (PARTITION BY tenant ORDER BY random()) FROM {name}) other USING (tenant, row_number);
+             CREATE TABLE tracked (LIKE {name} INCLUDING ALL); INSERT INTO tracked TABLE {name};
+             SELECT decay_track_supersession('tracked', key => '{{fact_key}}')"
+        ))?;
+        let (shuffled, tracked) = (suggest(server, "shuffled")?.0, suggest(server, "tracked")?.0);
+        server.run("ROLLBACK")?;
+        let plain = mrr(server, pairs, &under(&policy))?;
+        let with_lives =
+            if tracked == policy { plain.clone() } else { mrr(server, pairs, &under(&tracked))? };
+        row(&[
+            name,
+            &policy["alpha"].to_string(),
+            &policy["default_half_life_hours"].to_string(),
+            &policy["types"].as_object().map_or(0, |types| types.len()).to_string(),
+            &plain,
+            &with_lives,
+            &shuffled["alpha"].to_string(),
+            &figure(seconds),
+        ]);
+        suggested.insert(*name, plain);
+    }
+    Ok(suggested)
+}
+
+fn tuning(
+    server: &mut Server,
+    sets: &[(&str, String)],
+    suggested: &HashMap<&str, String>,
+) -> Result<()> {
     let columns = [
         "set",
         "similarity",
         "defaults",
+        "suggested",
         "tuned",
         "pairs in train",
         "tuning, s",
-        "against `sum(sim)`",
+        "reading the pairs, s",
         "memory, MB",
     ];
     heading("Tuned on train, MRR@10 on test", &columns);
     let mut policies = HashMap::new();
-    for (name, pairs) in &sets {
+    for (name, pairs) in sets {
         let train = format!("FROM {pairs} WHERE split = 'train'");
         let count = server.float(&format!("SELECT count(*) {train}"))?;
         let reading = server.timed(&format!("SELECT sum(sim), count(grade) {train}"))?;
-        let (mut session, start) = (server.session()?, std::time::Instant::now());
+        let (mut session, start) = (server.session()?, Instant::now());
         let pid: i32 = session.query_one("SELECT pg_backend_pid()", &[])?.get(0);
         let sql = format!(
             "SELECT decay_tune(query_id, sim, ts, note_type, asked_at, grade) -> 'policy' {train}"
         );
         let (policy, megabytes) = with_peak_memory(pid, || session.query_one(&sql, &[]));
         let (policy, seconds): (Json, f64) = (policy?.get(0), start.elapsed().as_secs_f64());
-        let under =
-            |policy: &str| format!("decay_score_with(sim, ts, note_type, asked_at, '{policy}')");
-        let scores = ["sim".to_owned(), under("{}"), under(&policy.to_string())];
-        let scores =
-            scores.iter().map(|score| mrr(server, pairs, score)).collect::<Result<Vec<_>>>()?;
         row(&[
             name,
-            &scores[0],
-            &scores[1],
-            &scores[2],
+            &mrr(server, pairs, "sim")?,
+            &mrr(server, pairs, &under(&json!({})))?,
+            suggested.get(name).map_or("", String::as_str),
+            &mrr(server, pairs, &under(&policy))?,
             &count.to_string(),
             &figure(seconds),
-            &ratio(seconds / reading),
+            &figure(reading),
             &figure(megabytes),
         ]);
         policies.insert(*name, policy);
@@ -139,6 +207,24 @@ pub fn run(server: &mut Server) -> Result<()> {
             .get("half_life_hours")
             .unwrap_or(&policy["default_half_life_hours"]);
         row(&[name, &hours.to_string(), &recovered.to_string()]);
+    }
+    Ok(())
+}
+
+fn large_table(server: &mut Server) -> Result<()> {
+    let table = server.workload("big")?.table;
+    heading("Advice on a million rows", &["statement", "seconds", "against a scan"]);
+    let (names, statements): (Vec<_>, Vec<_>) = [
+        ("one unindexed search", format!("SELECT min(embedding <=> (SELECT embedding FROM {table}_queries LIMIT 1)) FROM {table}")),
+        ("`decay_suggest`", format!("SELECT decay_suggest('{table}', tenant => NULL)")),
+        ("`decay_suggest` by tenant", format!("SELECT decay_suggest('{table}', tenant => 'tenant')")),
+        ("`decay_check`", format!("SELECT * FROM decay_check('{table}')")),
+    ]
+    .into_iter()
+    .unzip();
+    let times = take_turns(server, &statements, 3)?;
+    for (name, time) in names.iter().zip(&times) {
+        row(&[name, &figure(*time), &ratio(time / times[0])]);
     }
     Ok(())
 }

@@ -1,30 +1,32 @@
-//! Whether a gain is more than luck.
+//! Means, spreads, and whether a gain is more than luck.
 
 use serde_json::{Value, json};
 
-/// Paired differences, one for each query.
+/// The count, sum and sum of squares of some values.
 #[derive(Clone, Default)]
-pub struct Difference {
+pub struct Moments {
     count: f64,
     sum: f64,
     squares: f64,
 }
 
-impl Difference {
-    pub fn add(&mut self, difference: f64) {
+impl Moments {
+    pub fn add(&mut self, value: f64) {
         self.count += 1.0;
-        self.sum += difference;
-        self.squares += difference * difference;
+        self.sum += value;
+        self.squares += value * value;
     }
 
     pub fn mean(&self) -> f64 {
         self.sum / self.count.max(1.0)
     }
 
+    pub fn deviation(&self) -> f64 {
+        ((self.squares - self.sum * self.mean()).max(0.0) / (self.count - 1.0).max(1.0)).sqrt()
+    }
+
     pub fn standard_error(&self) -> f64 {
-        let variance =
-            (self.squares - self.sum * self.mean()).max(0.0) / (self.count - 1.0).max(1.0);
-        (variance / self.count.max(1.0)).sqrt()
+        self.deviation() / self.count.max(1.0).sqrt()
     }
 
     /// The 95% confidence interval of the mean.

@@ -10,17 +10,20 @@ pub use options::Options;
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
-use crate::statistics::Difference;
+use crate::statistics::Moments;
 use options::Setting;
 use search::{FOLDS, NoteType, Search};
 use survivors::{Row, Survivors};
 use trial::{Query, Trial};
 
+use crate::Interrupt;
+use crate::note_types::{NoteTypes, UNTYPED};
+use rank::curve::Fade;
 use rank::error::{Error, Result};
 use rank::evaluate::Evaluation;
 use rank::memory;
 use rank::metrics::{self, Metrics};
-use rank::name::{Keyword, fold};
+use rank::name::Keyword;
 use rank::policy::Policy;
 use rank::score::Mix;
 
@@ -34,8 +37,9 @@ pub struct Tuner {
     start: Policy,
     /// The starting policy is measured on every row, since its alpha may be 0.
     current: Evaluation,
-    types: Vec<NoteType>,
-    type_positions: HashMap<String, usize>,
+    types: NoteTypes,
+    /// What the starting profile says of each type.
+    configured: Vec<Option<Fade>>,
     /// By the positions of the query and of the type.
     survivors: HashMap<(usize, usize), Survivors>,
 }
@@ -50,8 +54,8 @@ impl Tuner {
         }
         Ok(Self {
             current: Evaluation::new(options.k),
-            types: vec![NoteType { name: String::new(), configured: None }],
-            type_positions: HashMap::default(),
+            types: NoteTypes::default(),
+            configured: vec![None],
             survivors: HashMap::default(),
             options,
             start,
@@ -60,22 +64,11 @@ impl Tuner {
 
     /// What [`Tuner::add`] calls a type that is not NULL.
     pub fn type_position(&mut self, name: &str) -> Result<usize> {
-        // No policy can name so long a type, so it fades as rows without one do.
-        let Ok(folded) = fold(name) else { return Ok(0) };
-        self.types.try_reserve(1)?;
-        self.type_positions.try_reserve(1)?;
-        let configured = self.start.configured(&folded);
-        let position = *self.type_positions.entry(folded).or_insert(self.types.len());
-        match self.types.get_mut(position) {
-            // Which spelling names the type must not depend on the order of the rows.
-            Some(known) if name.trim() > known.name.as_str() => {
-                name.trim().clone_into(&mut known.name)
-            }
-            Some(_) => {}
-            None => {
-                self.types.push(NoteType { name: name.trim().to_owned(), configured });
-                self.current.grow(TYPE_BYTES + 2 * name.len());
-            }
+        let position = self.types.number(name)?;
+        if position == self.configured.len() {
+            let configured = self.start.configured(&self.types.all[position].folded);
+            memory::push(&mut self.configured, configured)?;
+            self.current.grow(TYPE_BYTES + 3 * name.len());
         }
         Ok(position)
     }
@@ -90,8 +83,8 @@ impl Tuner {
         note_type: Option<usize>,
         gain: f64,
     ) -> Result<()> {
-        let position = note_type.unwrap_or(0);
-        let fade = self.types[position].configured.unwrap_or(self.start.default);
+        let position = note_type.unwrap_or(UNTYPED);
+        let fade = self.configured[position].unwrap_or(self.start.default);
         let query =
             self.current.add(query, self.start.mix.score(sim, fade.recency(age_hours)), gain)?;
         let row = match sim.is_nan() {
@@ -109,8 +102,9 @@ impl Tuner {
 
     /// The judged queries and the types, each in an order that does not depend on that of the rows.
     fn take_queries(&mut self) -> Result<(Vec<Query>, Vec<NoteType>)> {
-        let mut types: Vec<(usize, NoteType)> =
-            std::mem::take(&mut self.types).into_iter().enumerate().collect();
+        let named = std::mem::take(&mut self.types).all.into_iter().zip(&self.configured);
+        let types = named.map(|(seen, &configured)| NoteType { name: seen.name, configured });
+        let mut types: Vec<(usize, NoteType)> = types.enumerate().collect();
         types[1..].sort_by(|a, b| a.1.name.cmp(&b.1.name));
         let sorted: HashMap<usize, usize> =
             types.iter().enumerate().map(|(new, (old, _))| (*old, new)).collect();
@@ -126,8 +120,8 @@ impl Tuner {
         Ok((queries.collect(), types.into_iter().map(|(_, note_type)| note_type).collect()))
     }
 
-    /// Runs the search. `interrupt` is called often, and may end it by unwinding.
-    pub fn finish(mut self, interrupt: &dyn Fn()) -> Result<Value> {
+    /// Runs the search.
+    pub fn finish(mut self, interrupt: Interrupt) -> Result<Value> {
         // The search copies the rows at most once, and keeps less than that for queries and types.
         memory::room_for(2 * self.current.bytes())?;
         let (queries, types) = self.take_queries()?;
@@ -139,19 +133,20 @@ impl Tuner {
         let fitted = search.run();
 
         let fades: Vec<_> = fitted.iter().map(|settings| search.fades(&settings.fading)).collect();
-        let mut trial = Trial::new(options.k);
+        let mut trial = Trial::new(options.k, options.metric);
         let mut held_out = |alpha: Option<f64>| -> Vec<Metrics> {
             let measure = |(at, query): (usize, &Query)| {
                 let mix = fitted[at % FOLDS].mix;
-                trial.load(query, &fades[at % FOLDS], None);
-                trial.rank(Mix { alpha: alpha.unwrap_or(mix.alpha), ..mix }).metrics(&query.ideal)
+                let mix = Mix { alpha: alpha.unwrap_or(mix.alpha), ..mix };
+                interrupt();
+                trial.rank(query, &fades[at % FOLDS], mix).metrics(&query.ideal)
             };
             queries.iter().enumerate().map(measure).collect()
         };
         let (mut tuned, similarity) = (held_out(None), held_out(Some(1.0)));
         let current = self.current.metrics()?;
         let gain = |better: &[Metrics], worse: &[Metrics]| {
-            let mut gain = Difference::default();
+            let mut gain = Moments::default();
             better.iter().zip(worse).for_each(|(better, worse)| {
                 gain.add(better[options.metric as usize] - worse[options.metric as usize])
             });

@@ -6,7 +6,8 @@
 
 use super::options::{Options, Setting};
 use super::trial::{Query, Trial};
-use crate::statistics::Difference;
+use crate::statistics::Moments;
+use crate::{Interrupt, rounded};
 use rank::Result;
 use rank::curve::{Curve, Fade};
 use rank::name::Keyword;
@@ -18,6 +19,8 @@ const ALPHAS: [f64; 14] =
     [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.96, 0.98];
 /// A lower alpha with longer half-lives can rank much alike, so the scales reach far.
 const SCALES: [f64; 9] = [0.0625, 0.25, 0.5, 0.7, 1.0, 1.4, 2.0, 4.0, 16.0];
+/// How far one turn moves alpha, in places of that list.
+const ALPHA_STEPS: usize = 2;
 const MAX_TURNS: usize = 6;
 /// What must be gained for each query by a turn, by another curve than `exp`, and by each 0.1
 /// that alpha moves from its start.
@@ -57,8 +60,7 @@ pub struct Search<'a> {
     curves: Vec<Option<Curve>>,
     half_lives: Vec<f64>,
     trial: Trial,
-    /// Called often, so that the caller can end the search by unwinding.
-    interrupt: &'a dyn Fn(),
+    interrupt: Interrupt<'a>,
 }
 
 impl<'a> Search<'a> {
@@ -67,7 +69,7 @@ impl<'a> Search<'a> {
         types: &'a [NoteType],
         start: &'a Policy,
         options: &'a Options,
-        interrupt: &'a dyn Fn(),
+        interrupt: Interrupt<'a>,
     ) -> Self {
         fn choices<T>(held: bool, start: T, all: impl IntoIterator<Item = T>) -> Vec<T> {
             if held { vec![start] } else { all.into_iter().collect() }
@@ -89,7 +91,7 @@ impl<'a> Search<'a> {
                 Curve::WORDS.iter().map(|word| Some(word.1)),
             ),
             half_lives: half_lives(queries),
-            trial: Trial::new(options.k),
+            trial: Trial::new(options.k, options.metric),
             queries,
             types,
             start,
@@ -116,14 +118,15 @@ impl<'a> Search<'a> {
             .iter()
             .flat_map(|curve| shared.iter().map(move |hours| fading(curve, hours)))
             .collect();
-        let totals = self.totals(&grid, None);
+        let mixes = self.mixes.clone();
+        let totals = self.totals(&grid, &mixes, None);
         // No small step leads from one blend's best settings to the other's, so each gets a start.
         let blends: Vec<Blend> =
             self.mixes.chunk_by(|a, b| a.blend == b.blend).map(|run| run[0].blend).collect();
         let fit = |fold: usize| {
             let fits = blends
                 .iter()
-                .map(|&blend| self.refine(self.best(&grid, &totals, blend, fold), fold));
+                .map(|&blend| self.refine(self.best(&grid, &mixes, &totals, blend, fold), fold));
             fits.reduce(|first, second| if second.1 > first.1 { second } else { first })
                 .expect("there is a blend")
                 .0
@@ -145,14 +148,22 @@ impl<'a> Search<'a> {
                 SCALES.map(|factor| self.scaled(&settings.fading, curve, factor))
             });
             let variants: Vec<Fading> = variants.collect();
-            let totals = self.totals(&variants, Some(fold));
+            let mixes = self.mixes_near(settings.mix);
+            let totals = self.totals(&variants, &mixes, Some(fold));
             let before = total;
-            (settings, total) = self.best(&variants, &totals, settings.mix.blend, fold);
+            (settings, total) = self.best(&variants, &mixes, &totals, settings.mix.blend, fold);
             if total < before + LEAST_GAIN * self.queries.len() as f64 {
                 break;
             }
         }
         (settings, total)
+    }
+
+    fn mixes_near(&self, mix: Mix) -> Vec<Mix> {
+        let at = self.mixes.iter().position(|&other| other == mix).unwrap_or(0);
+        let near =
+            self.mixes.iter().take(at + ALPHA_STEPS + 1).skip(at.saturating_sub(ALPHA_STEPS));
+        near.filter(|other| other.blend == mix.blend).copied().collect()
     }
 
     fn scaled(&self, fading: &Fading, curve: Option<Curve>, factor: f64) -> Fading {
@@ -199,17 +210,19 @@ impl<'a> Search<'a> {
     }
 
     /// The metric's sum within each fold but `except`, for each fading with each mix.
-    fn totals(&mut self, fadings: &[Fading], except: Option<usize>) -> Vec<[f64; FOLDS]> {
-        let mut totals = vec![[0.0; FOLDS]; fadings.len() * self.mixes.len()];
+    fn totals(
+        &mut self,
+        fadings: &[Fading],
+        mixes: &[Mix],
+        except: Option<usize>,
+    ) -> Vec<[f64; FOLDS]> {
+        let mut totals = vec![[0.0; FOLDS]; fadings.len() * mixes.len()];
         let all_fades: Vec<Vec<Fade>> = fadings.iter().map(|fading| self.fades(fading)).collect();
         for (fold, query) in self.training(except) {
-            for (fades, totals) in all_fades.iter().zip(totals.chunks_mut(self.mixes.len())) {
+            for (fades, totals) in all_fades.iter().zip(totals.chunks_mut(mixes.len())) {
                 (self.interrupt)();
-                self.trial.load(query, fades, None);
-                self.trial.keep_rivals(&self.mixes);
-                for (&mix, total) in self.mixes.iter().zip(totals) {
-                    total[fold] += self.trial.rank(mix).measure(self.options.metric, &query.ideal);
-                }
+                let values = self.trial.measure(query, fades, mixes);
+                totals.iter_mut().zip(values).for_each(|(total, value)| total[fold] += value);
             }
         }
         totals
@@ -219,19 +232,19 @@ impl<'a> Search<'a> {
     fn best(
         &self,
         fadings: &[Fading],
+        mixes: &[Mix],
         totals: &[[f64; FOLDS]],
         blend: Blend,
         fold: usize,
     ) -> (Settings, f64) {
         let handicap = LEAST_GAIN * self.queries.len() as f64;
         let values = totals.iter().enumerate().map(|(at, total)| {
-            if self.mixes[at % self.mixes.len()].blend != blend {
+            if mixes[at % mixes.len()].blend != blend {
                 return f64::NEG_INFINITY;
             }
-            let unusual =
-                fadings[at / self.mixes.len()].curve.is_some_and(|curve| curve != Curve::Exp);
+            let unusual = fadings[at / mixes.len()].curve.is_some_and(|curve| curve != Curve::Exp);
             let departure = f64::from(unusual)
-                + 10.0 * (self.mixes[at % self.mixes.len()].alpha - self.start.mix.alpha).abs();
+                + 10.0 * (mixes[at % mixes.len()].alpha - self.start.mix.alpha).abs();
             (0..FOLDS).filter(|&other| other != fold).map(|other| total[other]).sum::<f64>()
                 - handicap * departure
         });
@@ -240,10 +253,7 @@ impl<'a> Search<'a> {
         let best = highest(&values);
         let at = best[best.len() / 2];
         (
-            Settings {
-                mix: self.mixes[at % self.mixes.len()],
-                fading: fadings[at / self.mixes.len()].clone(),
-            },
+            Settings { mix: mixes[at % mixes.len()], fading: fadings[at / mixes.len()].clone() },
             values[at],
         )
     }
@@ -252,9 +262,8 @@ impl<'a> Search<'a> {
     fn fit_types(&mut self, settings: &mut Settings, fold: usize) {
         // A type that is never relevant counts too: it gains by fading out of the way.
         let mut evidence = vec![0; self.types.len()];
-        for (position, rows) in self.training(Some(fold)).flat_map(|(_, query)| &query.types) {
-            evidence[*position] +=
-                usize::from(!rows.is_empty() && !self.options.holds(Setting::Types));
+        for &position in self.training(Some(fold)).flat_map(|(_, query)| &query.types) {
+            evidence[position] += usize::from(!self.options.holds(Setting::Types));
         }
         let mut positions: Vec<usize> = (1..self.types.len())
             .filter(|&position| evidence[position] >= LEAST_EVIDENCE)
@@ -266,7 +275,7 @@ impl<'a> Search<'a> {
         for position in positions {
             let (choices, gains) = self.try_half_lives(settings, position, fold);
             // Of equals, the one nearest to the shared half-life claims the least.
-            let best = highest(&gains.iter().map(Difference::mean).collect::<Vec<_>>());
+            let best = highest(&gains.iter().map(Moments::mean).collect::<Vec<_>>());
             let at = best
                 .iter()
                 .copied()
@@ -285,25 +294,23 @@ impl<'a> Search<'a> {
         settings: &Settings,
         position: usize,
         fold: usize,
-    ) -> (Vec<f64>, Vec<Difference>) {
-        let fades = self.fades(&settings.fading);
+    ) -> (Vec<f64>, Vec<Moments>) {
+        let mut fades = self.fades(&settings.fading);
         let current = fades[position];
         let mut choices = self.half_lives.clone();
         choices.extend([0.7, 1.0, 1.4].map(|factor| rounded(current.half_life_hours * factor)));
         choices.sort_by(f64::total_cmp);
         choices.dedup();
-        let mut gains = vec![Difference::default(); choices.len()];
-        for (_, query) in
-            self.training(Some(fold)).filter(|(_, query)| !query.rows_of(position).is_empty())
-        {
+        let mut gains = vec![Moments::default(); choices.len()];
+        for (_, query) in self.training(Some(fold)).filter(|(_, query)| query.has_type(position)) {
             (self.interrupt)();
-            self.trial.load(query, &fades, Some(position));
-            self.trial.keep_top(settings.mix);
-            let sizes = self.trial.sizes();
-            let mut measure = |half_life_hours: f64| {
-                self.trial.truncate(sizes);
-                self.trial.add(query.rows_of(position), &Fade { half_life_hours, ..current });
-                self.trial.rank(settings.mix).measure(self.options.metric, &query.ideal)
+            let Some(query) = self.trial.narrowed(query, &fades, settings.mix, position) else {
+                gains.iter_mut().for_each(|gain| gain.add(0.0));
+                continue;
+            };
+            let mut measure = |half_life_hours: f64| -> f64 {
+                fades[position].half_life_hours = half_life_hours;
+                self.trial.measure(&query, &fades, &[settings.mix]).sum()
             };
             let before = measure(current.half_life_hours);
             choices
@@ -337,9 +344,9 @@ fn highest(values: &[f64]) -> Vec<usize> {
 
 /// Doublings of a day that span the ages of the rows, and infinity.
 fn half_lives(queries: &[Query]) -> Vec<f64> {
-    let rows = queries.iter().flat_map(|query| &query.types).flat_map(|(_, rows)| rows);
+    let ages = queries.iter().flat_map(Query::ages);
     let mut ages: Vec<f32> =
-        rows.map(|row| row.age_hours as f32).filter(|age| *age > 0.0 && age.is_finite()).collect();
+        ages.map(|age| age as f32).filter(|age| *age > 0.0 && age.is_finite()).collect();
     let mut doublings = |share: f64| match ages.len() {
         0 => 0,
         count => (*ages.select_nth_unstable_by((count as f64 * share) as usize, f32::total_cmp).1
@@ -352,9 +359,4 @@ fn half_lives(queries: &[Query]) -> Vec<f64> {
         .map(|doublings| rounded(24.0 * 2f64.powi(doublings)))
         .chain([f64::INFINITY])
         .collect()
-}
-
-/// To three significant digits.
-fn rounded(hours: f64) -> f64 {
-    format!("{hours:.2e}").parse().unwrap_or(hours)
 }

@@ -1,1 +1,0 @@
-//! `decay_suggest`
