@@ -101,10 +101,11 @@ pub fn owns(table: pg_sys::Oid) -> bool {
     unsafe { pg_sys::object_ownercheck(pg_sys::RelationRelationId, table, user()) }
 }
 
-/// The number of the running statement among its transaction's commands.
+/// The number of the running statement among its transaction's commands. A statement such as
+/// DROP INDEX CONCURRENTLY ends in a transaction of its own, where it has no snapshot and is the first.
 pub fn command() -> u32 {
     // SAFETY: the snapshot is live.
-    unsafe { (*active_snapshot()).curcid }
+    unsafe { if pg_sys::ActiveSnapshotSet() { (*active_snapshot()).curcid } else { 0 } }
 }
 
 /// Runs `work` under a snapshot of all that is committed by now, at any isolation level. Of this

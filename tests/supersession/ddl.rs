@@ -39,32 +39,49 @@ fn predecessor_returns_when_its_successors_partition_goes() {
     }
 }
 
+/// Dumps `db`, and restores it into `copy` with some options of pg_restore.
+fn restore(db: &Db, copy: &Db, options: &[&str]) {
+    let file = format!("{}.dump", db.name);
+    cluster::run(db.cluster.tool("pg_dump").args(["-Fc", "-f", &file, &db.name])).unwrap();
+    cluster::run(db.cluster.tool("pg_restore").args(options).args([
+        "--exit-on-error",
+        "-d",
+        &copy.name,
+        &file,
+    ]))
+    .unwrap();
+}
+
 #[test]
-fn parallel_clean_and_data_only_restores_keep_tracking() {
-    let mut db = partitioned(Db::new());
+fn parallel_data_only_and_clean_restores_keep_tracking() {
+    let (mut db, mut copy) = (partitioned(Db::new()), Db::bare(""));
     db.run(&format!(
         "{}; DELETE FROM notes WHERE id = 1; DELETE FROM decay_half_lives",
         insert(3, "'a'", 2, "1")
     ));
-    let (mut copy, file) = (Db::bare(""), format!("{}.dump", db.name));
-    cluster::run(db.cluster.tool("pg_dump").args(["-Fc", "-f", &file, &db.name])).unwrap();
-    for options in [
-        &["--jobs=4"][..],
-        &["--data-only"],
-        &["--data-only", "--disable-triggers"],
-        &["--clean", "--if-exists"],
-    ] {
-        cluster::run(db.cluster.tool("pg_restore").args(options).args([
-            "--exit-on-error",
-            "-d",
-            &copy.name,
-            &file,
-        ]))
-        .unwrap();
+    for options in [&["--jobs=4"][..], &["--data-only"], &["--data-only", "--disable-triggers"]] {
+        restore(&db, &copy, options);
         assert_eq!(copy.latest_after(""), "2");
         assert_eq!(copy.latest_after("TRUNCATE late"), "3");
         copy.run("TRUNCATE notes");
     }
+    let mut db = tracked(Db::new());
+    restore(&db, &db, &["--clean"]);
+    assert_eq!(db.latest_after(&[1, 2].map(|id| insert(id, "'a'", id, "NULL")).join(";")), "2");
+}
+
+#[test]
+fn concurrent_ddl_that_supersession_does_not_need_passes() {
+    let mut db = tracked(Db::new());
+    db.run("CREATE INDEX mine ON notes (body); CREATE TABLE other (id int) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF other FOR VALUES IN (1)");
+    for sql in [
+        "DROP INDEX CONCURRENTLY mine",
+        "REINDEX TABLE CONCURRENTLY notes",
+        "ALTER TABLE other DETACH PARTITION one CONCURRENTLY",
+    ] {
+        db.run(sql);
+    }
+    assert_eq!(db.latest_after(&[1, 2].map(|id| insert(id, "'a'", id, "NULL")).join(";")), "2");
 }
 
 #[test]
