@@ -1,20 +1,24 @@
 //! pg_decay ranks by what is similar and still true.
 //!
-//! `api` holds the SQL functions, `scan` the indexed plan, `config` reads the configuration tables, and `pg` wraps
-//! PostgreSQL's C interface. The mathematics is in the `rank` crate.
+//! `api` holds the SQL functions, `planner` and `executor` the indexed plan, `sources` and `am` the
+//! indexes, and `pg` wraps PostgreSQL's C interface. docs/architecture.md has the map.
 
 mod am;
 mod api;
 mod arguments;
 mod config;
+mod executor;
 #[allow(unsafe_code)]
 mod pg;
-mod scan;
+mod plan;
+mod planner;
 mod scorer;
+mod sources;
 mod supersession;
 
 /// PostgreSQL calls this when it loads the library.
 #[pgrx::pg_guard]
 pub extern "C-unwind" fn _PG_init() {
-    scan::install();
+    pg::settings::define();
+    planner::install::<executor::DecayScan>();
 }

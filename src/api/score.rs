@@ -128,9 +128,9 @@ pub fn score_with(call: &Call) -> Result<f64> {
 /// The planner calls this for every scoring call. That also loads the library in time for a
 /// connection's first query to get the indexed plan.
 pub fn support(call: &Call) -> Result<Advice> {
-    let Some(request) = Simplification::of(call) else { return Ok(Advice(None)) };
+    let Some(request) = Simplification::of(call) else { return Ok(Advice::new(None)) };
     guard::check_similarity(request.first_argument())?;
-    Ok(Advice(request.with_policy_sealed()))
+    Ok(Advice::new(request.with_policy_sealed()))
 }
 
 pub fn explain(call: &Call) -> Result<Json> {

@@ -98,7 +98,7 @@ impl Call {
     }
 
     /// The aggregate's arguments as the query wrote them.
-    pub fn aggregated_exprs(&self) -> Vec<Expr> {
+    pub fn aggregated_exprs(&self) -> Vec<Expr<'_>> {
         // SAFETY: the result is NULL or an aggregate, whose arguments are target entries.
         unsafe {
             let arguments = pg_sys::AggGetAggref(self.0)

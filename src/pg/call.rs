@@ -79,6 +79,7 @@ impl Site {
     /// `function` must be live.
     #[cold]
     unsafe fn new(function: *mut pg_sys::FmgrInfo) -> Self {
+        error::or_raise(rank::memory::check());
         let (mut declared, mut count) = (std::ptr::null_mut(), 0);
         // SAFETY: the result is a new array of `count` types. A call from C has no expression,
         // and then the declared type is all that is known.
@@ -138,7 +139,7 @@ impl Call {
     }
 
     /// The arguments as the query wrote them, unless the call comes from C.
-    pub fn arg_exprs(&self) -> Vec<Expr> {
+    pub fn arg_exprs(&self) -> Vec<Expr<'_>> {
         // SAFETY: `fn_expr` is NULL or the node that makes this call.
         unsafe {
             let call = Expr::new((*(*self.0).flinfo).fn_expr)

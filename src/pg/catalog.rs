@@ -39,6 +39,33 @@ pub fn symbol(function: Oid) -> Symbol {
     }
 }
 
+/// Whether PostgreSQL itself defines the object.
+pub fn is_built_in(object: Oid) -> bool {
+    u32::from(object) < pg_sys::FirstNormalObjectId
+}
+
+/// A function with the types of its arguments.
+pub fn function_name(function: Oid) -> String {
+    // SAFETY: the result is a new C string.
+    unsafe { decode_c(pg_sys::format_procedure(function)).into_owned() }
+}
+
+/// The C function behind an index access method, which tells whose it is.
+pub fn index_handler(method: Oid) -> Symbol {
+    // SAFETY: a plain cache look-up, whose row is released.
+    unsafe {
+        let (cache, mut is_null) = (pg_sys::SysCacheIdentifier::AMOID as i32, false);
+        let row = pg_sys::SearchSysCache1(cache, method.into());
+        if row.is_null() {
+            return Symbol::Other;
+        }
+        let handler =
+            pg_sys::SysCacheGetAttr(cache, row, pg_sys::Anum_pg_am_amhandler as i16, &mut is_null);
+        pg_sys::ReleaseSysCache(row);
+        symbol((handler.value() as u32).into())
+    }
+}
+
 pub fn function_schema(function: Oid) -> Oid {
     // SAFETY: a plain cache look-up.
     unsafe { pg_sys::get_func_namespace(function) }
@@ -81,6 +108,13 @@ pub fn qualified_name(relation: Oid) -> String {
         decode_c(pg_sys::quote_qualified_identifier(schema, pg_sys::get_rel_name(relation)))
             .into_owned()
     }
+}
+
+pub fn is_text_or_enum(of: Oid) -> bool {
+    let (mut category, mut is_preferred) = (0, false);
+    // SAFETY: a plain cache look-up.
+    unsafe { pg_sys::get_type_category_preferred(of, &mut category, &mut is_preferred) };
+    [pg_sys::TYPCATEGORY_STRING, pg_sys::TYPCATEGORY_ENUM].contains(&(category as u8))
 }
 
 pub fn is_enum(of: Oid) -> bool {

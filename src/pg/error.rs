@@ -44,9 +44,20 @@ fn printable(text: &str) -> String {
     text.chars().map(escaped).collect()
 }
 
+/// The result, or the error raised.
+pub fn or_raise<T, E: Into<Error>>(result: Result<T, E>) -> T {
+    result.unwrap_or_else(|cause| raise(cause.into()))
+}
+
 /// Sends a NOTICE to the client.
 pub fn notice(message: &str, hint: &str) {
     report(Code::ERRCODE_SUCCESSFUL_COMPLETION, message, hint).report(PgLogLevel::NOTICE);
+}
+
+/// Aborts the statement if a recursion has gone too deep.
+pub fn check_stack_depth() {
+    // SAFETY: it only compares two addresses.
+    unsafe { pg_sys::check_stack_depth() }
 }
 
 /// Aborts the statement if it was cancelled or has timed out.
@@ -68,6 +79,37 @@ unsafe impl Send for Passing {}
 /// `work` must hold nothing that needs dropping, and must not panic. An [`entry`] must be above it.
 #[inline]
 pub(super) unsafe fn protect<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: promised by the caller.
+    unsafe { catch(work) }.unwrap_or_else(|error| resume_unwind(Box::new(Passing(error))))
+}
+
+/// Like [`protect`], but gives `None` for an error in the data (class 22), such as a division by zero.
+///
+/// # Safety
+/// As for [`protect`]. With no subtransaction to clean up after it, `work` must hold no resource
+/// but memory when it fails.
+#[inline]
+pub(super) unsafe fn unless_data_error<T>(work: impl FnOnce() -> T) -> Option<T> {
+    /// A SQLSTATE keeps its class in its low twelve bits.
+    const CLASS: i32 = (1 << 12) - 1;
+    // SAFETY: promised by the caller. The copy of the error is ours to free.
+    unsafe {
+        let error = match catch(work) {
+            Ok(result) => return Some(result),
+            Err(error) => error,
+        };
+        if (*error).sqlerrcode & CLASS != Code::ERRCODE_DATA_EXCEPTION as i32 {
+            resume_unwind(Box::new(Passing(error)));
+        }
+        pg_sys::FreeErrorData(error);
+        None
+    }
+}
+
+/// # Safety
+/// As for [`protect`].
+#[inline]
+unsafe fn catch<T>(work: impl FnOnce() -> T) -> Result<T, *mut pg_sys::ErrorData> {
     // SAFETY: this is `PG_TRY` and `PG_CATCH`.
     unsafe {
         let (memory, handler, context) =
@@ -80,12 +122,12 @@ pub(super) unsafe fn protect<T>(work: impl FnOnce() -> T) -> T {
         });
         (pg_sys::PG_exception_stack, pg_sys::error_context_stack) = (handler, context);
         if failed == 0 {
-            return result.expect("the work returned");
+            return Ok(result.expect("the work returned"));
         }
         pg_sys::CurrentMemoryContext = memory;
         let error = pg_sys::CopyErrorData();
         pg_sys::FlushErrorState();
-        resume_unwind(Box::new(Passing(error)))
+        Err(error)
     }
 }
 

@@ -67,7 +67,7 @@ impl<T: Copy> Drop for Scoped<T> {
 }
 
 /// A memory context under the current one, for as long as this value lives.
-pub struct Memory(Scoped<pg_sys::MemoryContext>);
+pub(super) struct Memory(Scoped<pg_sys::MemoryContext>);
 
 impl Memory {
     pub fn new() -> Self {
@@ -84,8 +84,15 @@ impl Memory {
         }
     }
 
+    /// # Safety
+    /// Nothing that was allocated in the context may be used afterwards.
+    pub(super) unsafe fn reset(&self) {
+        // SAFETY: the context is live.
+        unsafe { pg_sys::MemoryContextReset(self.0.raw) }
+    }
+
     /// Runs `work`, whose PostgreSQL allocations then live as long as this context.
-    pub fn within<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(super) fn within<T>(&self, work: impl FnOnce() -> T) -> T {
         // SAFETY: the context is live.
         unsafe { within(self.0.raw, work) }
     }

@@ -62,24 +62,13 @@ pub fn with<T>(settings: &[(&CStr, &str)], work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// The planner's prices.
-pub struct Prices {
-    pub sequential_page: f64,
-    pub random_page: f64,
-    pub row: f64,
-    pub operator: f64,
-    pub index_scans_allowed: bool,
+pub fn index_scans_allowed() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::enable_indexscan }
 }
 
-pub fn prices() -> Prices {
-    // SAFETY: reads settings.
-    unsafe {
-        Prices {
-            sequential_page: pg_sys::seq_page_cost,
-            random_page: pg_sys::random_page_cost,
-            row: pg_sys::cpu_tuple_cost,
-            operator: pg_sys::cpu_operator_cost,
-            index_scans_allowed: pg_sys::enable_indexscan,
-        }
-    }
+/// The planner's price of one operator on one row.
+pub fn operator_cost() -> f64 {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::cpu_operator_cost }
 }

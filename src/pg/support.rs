@@ -11,11 +11,18 @@ use super::list;
 use super::value::{Output, decode_c};
 
 /// A support function's advice. Having none is not NULL.
-pub struct Advice(pub Option<Expr>);
+pub struct Advice(*mut pg_sys::Node);
+
+impl Advice {
+    /// The planner's expressions outlive the call that they were lent to.
+    pub fn new(replacement: Option<Expr>) -> Self {
+        Self(replacement.map_or(std::ptr::null_mut(), Expr::raw))
+    }
+}
 
 impl Output for Advice {
     fn into_result(self) -> Option<pg_sys::Datum> {
-        Some(self.0.map_or(std::ptr::null_mut(), Expr::raw).into())
+        Some(self.0.into())
     }
 }
 
@@ -23,7 +30,7 @@ impl Output for Advice {
 pub struct Simplification<'a> {
     call: &'a pg_sys::FuncExpr,
     planner: Option<&'a pg_sys::PlannerInfo>,
-    args: Vec<Expr>,
+    args: Vec<Expr<'a>>,
 }
 
 impl<'a> Simplification<'a> {
@@ -39,7 +46,7 @@ impl<'a> Simplification<'a> {
         }
     }
 
-    pub fn first_argument(&self) -> Option<Located> {
+    pub fn first_argument(&self) -> Option<Located<'a>> {
         // SAFETY: each level of the planner points to the one around it, or to NULL.
         let levels =
             std::iter::successors(self.planner, |level| unsafe { level.parent_root.as_ref() });
@@ -50,7 +57,7 @@ impl<'a> Simplification<'a> {
 
     /// The call with its last argument sealed, if that is a `jsonb` subquery that runs only once.
     /// In a finished plan it looks just like one that runs for each outer row.
-    pub fn with_policy_sealed(&self) -> Option<Expr> {
+    pub fn with_policy_sealed(&self) -> Option<Expr<'a>> {
         let policy = self
             .args
             .last()
@@ -67,14 +74,14 @@ impl<'a> Simplification<'a> {
 }
 
 /// An expression, with the queries around it from the outermost in.
-pub struct Located {
-    pub expr: Expr,
+pub struct Located<'a> {
+    pub expr: Expr<'a>,
     queries: Vec<*mut pg_sys::Query>,
 }
 
-impl Located {
+impl<'a> Located<'a> {
     /// An expression of a finished plan, whose subqueries are out of sight.
-    pub fn alone(expr: Expr) -> Self {
+    pub fn alone(expr: Expr<'a>) -> Self {
         Self { expr, queries: Vec::new() }
     }
 

@@ -24,12 +24,65 @@ pub struct Column(pub(super) i32, pub(super) Type);
 impl<'a> Slot<'a> {
     pub fn get(self, column: Column) -> Option<Value<'a>> {
         let at = column.0 as usize - 1;
-        // SAFETY: the slot holds a row that has this column, and it is deformed before it is read.
+        // SAFETY: the slot holds a row. It is checked to have this column, and deformed before it is read.
         unsafe {
+            assert!(
+                pg_sys::SPI_gettypeid((*self.0).tts_tupleDescriptor, column.0) == column.1.oid()
+            );
             if i32::from((*self.0).tts_nvalid) < column.0 {
                 pg_sys::slot_getsomeattrs_int(self.0, column.0);
             }
             Value::new(*(*self.0).tts_values.add(at), *(*self.0).tts_isnull.add(at), column.1)
+        }
+    }
+}
+
+/// An open index. While it is open, this session cannot drop it.
+pub struct Index(Scoped<pg_sys::Relation>);
+
+impl Index {
+    /// Opens an index that a plan names.
+    pub fn open(oid: Oid) -> Self {
+        Self(open(oid, pg_sys::RELKIND_INDEX).expect("dropping an index invalidates its plans"))
+    }
+
+    pub(super) fn raw(&self) -> pg_sys::Relation {
+        self.0.raw
+    }
+
+    /// The number of lists, if this is an IVFFlat index.
+    pub fn ivfflat_lists(&self) -> Option<usize> {
+        /// What pgvector takes where the index has no options.
+        const DEFAULT_LISTS: usize = 100;
+        // SAFETY: the index is open. IVFFlat's options are a length word and then `lists`.
+        unsafe {
+            (super::catalog::index_handler((*(*self.raw()).rd_rel).relam)
+                == super::catalog::Symbol::Pgvector("ivfflathandler".into()))
+            .then(|| {
+                (*self.raw())
+                    .rd_options
+                    .cast::<[i32; 2]>()
+                    .as_ref()
+                    .map_or(DEFAULT_LISTS, |options| options[1] as usize)
+            })
+        }
+    }
+
+    /// Adds to the index's counts in `pg_stat_user_indexes` and `pg_statio_user_indexes`.
+    pub fn count(&self, scans: usize, entries: usize, cached_pages: usize) {
+        super::checked_against!("pg16", "pg17", "pg18": "pgstat_count_* macros");
+        // SAFETY: the index is open, and its counts belong to this backend.
+        unsafe {
+            let index = self.raw();
+            if (*index).pgstat_info.is_null() && (*index).pgstat_enabled {
+                pg_sys::pgstat_assoc_relation(index);
+            }
+            if let Some(statistics) = (*index).pgstat_info.as_mut() {
+                statistics.counts.numscans += scans as i64;
+                statistics.counts.tuples_returned += entries as i64;
+                statistics.counts.blocks_fetched += cached_pages as i64;
+                statistics.counts.blocks_hit += cached_pages as i64;
+            }
         }
     }
 }
@@ -73,15 +126,15 @@ impl Table {
     }
 
     /// Every row that the active snapshot sees.
-    pub fn rows(&self) -> Rows {
+    pub fn rows(&self) -> Rows<'_> {
         // SAFETY: the table is open.
         let scan = unsafe { TableScan::begin(self.0.raw, active_snapshot()) };
-        Rows { slot: self.slot(), scan: Scan::Table(scan) }
+        Rows { slot: self.slot(), scan: Scan::Table(scan), table: PhantomData }
     }
 
     /// The visible rows whose first column in `index` is `key`.
     /// `None` unless `index` is a B-tree on this table that starts with a `bytea`.
-    pub fn rows_with_key(&self, index: Oid, key: Vec<u8>) -> Option<Rows> {
+    pub fn rows_with_key(&self, index: Oid, key: Vec<u8>) -> Option<Rows<'_>> {
         let index = open(index, pg_sys::RELKIND_INDEX)?;
         // SAFETY: the scan starts only once the index is known to compare `bytea` values of this
         // table. It copies the scan key, whose value lives in the current memory context.
@@ -104,7 +157,7 @@ impl Table {
             );
             let scan =
                 IndexScan::begin(self.0.raw, index, active_snapshot(), &mut [equal], &mut []);
-            Some(Rows { slot: self.slot(), scan: Scan::Index(scan) })
+            Some(Rows { slot: self.slot(), scan: Scan::Index(scan), table: PhantomData })
         }
     }
 
@@ -131,8 +184,9 @@ pub(super) fn open(oid: Oid, kind: u8) -> Option<Scoped<pg_sys::Relation>> {
     }
 }
 
-/// Rows of a [`Table`], which must stay open meanwhile.
-pub struct Rows {
+/// Rows of a [`Table`].
+pub struct Rows<'a> {
+    table: PhantomData<&'a Table>,
     slot: Scoped<*mut pg_sys::TupleTableSlot>,
     scan: Scan,
 }
@@ -142,7 +196,7 @@ enum Scan {
     Index(IndexScan),
 }
 
-impl Rows {
+impl Rows<'_> {
     pub fn next(&mut self) -> Option<Slot<'_>> {
         let slot = Slot(self.slot.raw, PhantomData);
         let found = match &mut self.scan {
@@ -202,7 +256,7 @@ impl IndexScan {
         let (key_count, order_count) = (keys.len() as i32, order.len() as i32);
         // SAFETY: promised by the caller; the scan ends once.
         unsafe {
-            #[cfg(not(feature = "pg18"))]
+            #[cfg(any(feature = "pg16", feature = "pg17"))]
             let scan = pg_sys::index_beginscan(table, index.raw, snapshot, key_count, order_count);
             #[cfg(feature = "pg18")]
             let scan = pg_sys::index_beginscan(
@@ -224,8 +278,14 @@ impl IndexScan {
         }
     }
 
+    /// The address in the next entry, be its row visible or not.
+    pub(super) fn next_address(&mut self) -> Option<pg_sys::ItemPointerData> {
+        // SAFETY: the scan is open, and the result is NULL or its current address.
+        unsafe { pg_sys::index_getnext_tid(self.scan.raw, FORWARD).as_ref().copied() }
+    }
+
     /// Puts the next visible row into `slot`, which must be one for this index's table.
-    pub fn next(&mut self, slot: Slot) -> bool {
+    fn next(&mut self, slot: Slot) -> bool {
         // SAFETY: the scan is open, and the slot fits its table.
         unsafe { pg_sys::index_getnext_slot(self.scan.raw, FORWARD, slot.0) }
     }

@@ -9,6 +9,8 @@ use pgrx::{IntoDatum, varlena};
 use rank::error::{Class, excerpt};
 use rank::{Error, Result};
 
+super::checked_against!("pg16", "pg17", "pg18": "varatt.h");
+
 const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 
 /// A SQL type under any domains, and how its values are stored.
@@ -48,6 +50,17 @@ impl Type {
         self.length
     }
 
+    /// Whether a function that takes `expected` can safely be given this type. A `name` is only ever
+    /// read up to its NUL, and a B-tree stores it as a C string.
+    #[inline]
+    pub(super) fn passes_as(self, expected: Self) -> bool {
+        self.oid == expected.oid
+            || self.by_value && expected.by_value && expected.oid != pg_sys::INTERNALOID
+            || (self.oid, expected.oid) == (pg_sys::CSTRINGOID, pg_sys::NAMEOID)
+            // SAFETY: a plain cache look-up.
+            || unsafe { pg_sys::IsBinaryCoercible(self.oid, expected.oid) }
+    }
+
     /// Whether a datum is the value itself, and not a pointer to it.
     pub fn is_by_value(self) -> bool {
         self.by_value
@@ -74,10 +87,8 @@ impl<'a> Value<'a> {
 
     /// The datum, for a function that takes `expected` or a type that is stored in the same way.
     pub(super) fn datum_for(self, expected: Type) -> pg_sys::Datum {
-        // SAFETY: a plain cache look-up.
-        let coercible = || unsafe { pg_sys::IsBinaryCoercible(self.1.oid, expected.oid) };
         assert!(
-            self.1.oid == expected.oid || self.1.by_value && expected.by_value || coercible(),
+            self.1.passes_as(expected),
             "a value of type {:?} where {:?} is expected",
             self.1.oid,
             expected.oid
@@ -233,6 +244,43 @@ impl<'a> Value<'a> {
             });
             (0..count as usize)
                 .for_each(|at| visit(Value::new(*values.add(at), *nulls.add(at), element)));
+        }
+    }
+
+    /// A `numeric` as the nearest `float8`, and how it compares with that float cast back to `numeric`.
+    /// Numbers that share a float are thus split into three classes, in order.
+    pub fn numeric(self) -> (f64, impl FnOnce() -> std::cmp::Ordering) {
+        assert!(self.1.oid == pg_sys::NUMERICOID, "not a numeric");
+        // SAFETY: each function gets arguments of its types.
+        let call = |function: unsafe fn(_) -> _, arguments: &[_]| unsafe {
+            pgrx::direct_function_call_as_datum(function, arguments).expect("not null")
+        };
+        let float = call(pg_sys::numeric_float8_no_overflow, &[Some(self.0)]);
+        (f64::from_bits(float.value() as u64), move || {
+            let again = call(pg_sys::float8_numeric, &[Some(float)]);
+            (call(pg_sys::numeric_cmp, &[Some(self.0), Some(again)]).value() as i32).cmp(&0)
+        })
+    }
+
+    /// The value as a row stores it, with its header if it has one. A TOAST pointer is followed.
+    pub fn with_stored_bytes<T>(self, work: impl FnOnce(&[u8]) -> T) -> T {
+        match self.1.length {
+            length if self.1.by_value => work(&self.int64().to_le_bytes()[..length as usize]),
+            -1 if self.stored()[0] != 1 && self.stored()[0] & 3 != 2 => work(self.stored()),
+            // SAFETY: the value is compressed or external, so the result is a new, plain one.
+            -1 => unsafe {
+                let plain = pg_sys::pg_detoast_datum(self.varlena().cast());
+                let result =
+                    work(std::slice::from_raw_parts(plain.cast(), varlena::varsize_any(plain)));
+                pg_sys::pfree(plain.cast());
+                result
+            },
+            // SAFETY: the value is a C string.
+            -2 => work(unsafe { CStr::from_ptr(self.0.cast_mut_ptr()) }.to_bytes_with_nul()),
+            length => {
+                // SAFETY: the datum points to that many bytes.
+                work(unsafe { std::slice::from_raw_parts(self.0.cast_mut_ptr(), length as usize) })
+            }
         }
     }
 

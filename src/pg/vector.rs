@@ -69,11 +69,15 @@ pub enum Distance {
 
 impl Distance {
     pub fn of(call: &Application) -> Option<Self> {
-        Self::named(&call.symbol())
+        Self::of_function(call.function)
     }
 
-    pub fn named(symbol: &Symbol) -> Option<Self> {
-        let Symbol::Pgvector(name) = symbol else { return None };
+    pub fn of_function(function: Oid) -> Option<Self> {
+        let Symbol::Pgvector(name) =
+            &(!catalog::is_built_in(function)).then(|| catalog::symbol(function))?
+        else {
+            return None;
+        };
         let types = ["vector_", "halfvec_", "sparsevec_"];
         match types.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name) {
             "cosine_distance" => Some(Self::Cosine),

@@ -1,6 +1,5 @@
 //! The mathematics of pg_decay. Nothing here needs a server.
 
-pub mod bound;
 pub mod curve;
 pub mod error;
 pub mod evaluate;

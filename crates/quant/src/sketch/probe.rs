@@ -84,15 +84,15 @@ impl Probe {
         )
     }
 
-    /// Skips items whose sketches plainly show them to be less close than `least`, and returns the
-    /// next that is not, or that has no sketch to show. This is the hot loop of a scan. It works on
-    /// a copy of `source`, which can then stay in registers.
+    /// Passes over items for which `loses` holds of a rough upper bound on their closeness, and
+    /// returns the next other one, or one that has no sketch to show. This is the hot loop of a
+    /// scan. It works on a copy of `source`, which can then stay in registers.
     #[inline]
     pub fn screen<'a, S: Clone, T>(
         &self,
-        least: f64,
         source: &mut S,
         next: impl Fn(&mut S) -> Option<(T, Option<&'a [u8]>)>,
+        mut loses: impl FnMut(&T, f64) -> bool,
     ) -> Option<T> {
         kernel::compiled_for(
             self.arch,
@@ -103,7 +103,7 @@ impl Probe {
                     let Some((item, sketch)) = next(&mut rest) else { break None };
                     let Some(sketch) = sketch else { break Some(item) };
                     match self.read_inline(arch, sketch) {
-                        Some(reading) if self.rough_bound(reading) < least => {}
+                        Some(reading) if loses(&item, self.rough_bound(reading)) => {}
                         _ => break Some(item),
                     }
                 };
@@ -136,6 +136,11 @@ impl Probe {
         })
     }
 
+    /// Whether a sketch is of a vector that pgvector refuses to compare with the query.
+    pub fn has_other_dimensions(&self, sketch: &[u8]) -> bool {
+        matches!(*sketch, [VERSION, _, low, high, ..] if usize::from(u16::from_le_bytes([low, high])) != self.dimensions)
+    }
+
     /// The likeliest closeness.
     pub fn estimate(&self, reading: Reading) -> f64 {
         self.closeness(reading, reading.cosine)
@@ -144,15 +149,32 @@ impl Probe {
     /// An upper bound on closeness as pgvector computes it, or NaN where pgvector gives NaN.
     #[inline]
     pub fn bound(&self, reading: Reading) -> f64 {
-        let Reading { cosine, sine, .. } = reading;
+        self.closeness(reading, self.greatest_cosine(reading.cosine, reading.sine))
+    }
+
+    /// A lower bound, which is the upper one for the opposite query.
+    #[inline]
+    pub fn lower_bound(&self, reading: Reading) -> f64 {
+        let cosine = -self.greatest_cosine(-reading.cosine, reading.sine);
+        let (row, query) = (reading.length, self.length);
+        match self.metric {
+            Metric::L2 => -(row * row + query * query - 2.0 * row * query * cosine
+                + self.rounding * (row + query) * (row + query))
+                .sqrt(),
+            _ => self.closeness(reading, cosine),
+        }
+    }
+
+    #[inline]
+    fn greatest_cosine(&self, cosine: f64, sine: f64) -> f64 {
         // `gain` is rounded, and near -1 the root below would magnify that.
         let cosine = cosine + 1e-6;
         let error_cosine = (1.0 - sine * sine).sqrt();
         let best = match cosine < error_cosine {
-            true => cosine * error_cosine + (1.0 - cosine * cosine).sqrt() * sine,
+            true => cosine * error_cosine + (1.0 - cosine * cosine).max(0.0).sqrt() * sine,
             false => 1.0,
         };
-        self.closeness(reading, best + self.margin)
+        best + self.margin
     }
 
     /// Like [`Probe::bound`], but cheaper and a little looser.
