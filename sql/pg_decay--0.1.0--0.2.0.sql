@@ -137,6 +137,10 @@ COMMENT ON FUNCTION _decay_column_type(regclass, name) IS 'internal: the type of
 
 -- The sketch index.
 
+ALTER FUNCTION decay_sketch(anyelement, integer) SUPPORT _decay_support;
+COMMENT ON FUNCTION decay_sketch(anyelement, integer) IS
+    'the last key column of a B-tree on (note_type, ts, ...) that serves rankings by distance';
+
 -- The decay index.
 
 -- Supersession.

@@ -113,7 +113,7 @@ fn small_patient_far_from_the_query_gets_their_own_best_rows() {
     db.run(&format!("SET ROLE {role}"));
     assert_eq!((by_filter.len(), &db.same_rows(&top("true"))), (10, &by_filter));
     assert_eq!(db.counter(&top("true"), "Entries Read"), 12);
-    db.run(&format!("RESET ROLE; DROP INDEX by_tenant; SET ROLE {role}"));
+    db.run(&format!("RESET ROLE; DROP INDEX by_tenant; CREATE INDEX ON notes (note_type, ts, decay_sketch(embedding)) INCLUDE (tenant); SET ROLE {role}"));
     assert_eq!(db.same_rows(&top("true")), by_filter);
 }
 
@@ -124,7 +124,7 @@ fn hidden_rows_reach_neither_the_distance_nor_a_leaky_filter() {
     db.run(&format!(
         "CREATE TABLE notes (id int, note_type text, ts timestamptz, embedding vector);
          INSERT INTO notes VALUES (1, 'a', now(), '[1,0]'), (2, 'a', now(), '[1,0,0]');
-         CREATE INDEX ON notes (note_type, ts, decay_sketch(embedding));
+         CREATE INDEX ON notes (note_type, ts, decay_sketch(embedding)) INCLUDE (id);
          CREATE FUNCTION leak(id int) RETURNS bool COST 0.001 LANGUAGE plpgsql AS $$ BEGIN ASSERT id = 1; RETURN true; END $$;
          GRANT SELECT ON notes TO {role}; ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY one ON notes USING (id = 1); {FORCE}"
     ));

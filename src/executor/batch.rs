@@ -163,6 +163,7 @@ impl Executor<'_> {
                             oid: index.oid,
                             is_hnsw: index.is_hnsw,
                             query: query.get(),
+                            dimensions: request.query.len(),
                             table_rows: run.budget.table_rows,
                         };
                         search.approximate(Approximation {

@@ -14,9 +14,10 @@ use crate::pg::settings;
 use crate::plan::{Estimates, IndexKind};
 use crate::sources::HNSW_DEFAULT_SEARCH;
 
-/// What a search spends on each page of its index, in fetches. A `decay` index leaves most unread.
-const SKETCH_PAGE: f64 = 0.8;
-const DECAY_PAGE: f64 = 0.15;
+/// What a search spends on each entry and on each page of its index, in fetches. It leaves most pages
+/// of a `decay` index unread.
+const SKETCH_ENTRY_AND_PAGE: (f64, f64) = (0.008, 0.55);
+const DECAY_ENTRY_AND_PAGE: (f64, f64) = (0.001, 0.1);
 /// What setting a search up costs.
 const SET_UP: f64 = 30.0;
 /// Vectors of more dimensions are in the TOAST table, from which reading one costs this much more.
@@ -88,12 +89,16 @@ impl Costing<'_, '_> {
             RowCount::Some | RowCount::All => None,
         };
         let reads_all = self.goal.row_count == RowCount::All && self.is_bounded_by_filter;
+        let (per_entry, per_page) = if self.layout.kind == IndexKind::Sketch {
+            SKETCH_ENTRY_AND_PAGE
+        } else {
+            DECAY_ENTRY_AND_PAGE
+        };
         let estimates = Estimates {
             rows_per_page: table_rows / table_pages,
             entry_share: table.selectivity(self.in_range) * (index_rows / table_rows).min(1.0),
             ordinary_share: (!self.ordinary.is_table_scan()).then(|| self.ordinary.selectivity()),
-            entry_cost: (index_pages / index_rows).min(0.3)
-                * if self.layout.kind == IndexKind::Sketch { SKETCH_PAGE } else { DECAY_PAGE },
+            entry_cost: per_entry + per_page * (index_pages / index_rows).min(0.3),
             filter_cost: table.filter_cost_per_row()
                 / settings::operator_cost().max(f64::MIN_POSITIVE)
                 / OPERATORS_PER_FETCH,

@@ -7,7 +7,8 @@ use crate::pg::settings;
 use crate::pg::table::Index;
 use crate::pg::value::Value;
 
-/// What a search of HNSW costs, and each row of its depth, in the fetches of [`topk::Budget`].
+/// What a search of HNSW costs, and each row of its depth, in the fetches of [`topk::Budget`],
+/// at 384 dimensions. A third of that is the same for any number.
 const HNSW_SEARCH: f64 = 100.0;
 const HNSW_DEPTH: f64 = 21.0;
 /// What pgvector's default `hnsw.ef_search` costs.
@@ -21,6 +22,7 @@ pub struct VectorIndexSearch<'a, 'q> {
     pub oid: u32,
     pub is_hnsw: bool,
     pub query: Value<'a>,
+    pub dimensions: usize,
     pub table_rows: f64,
 }
 
@@ -38,10 +40,11 @@ impl Nearest for VectorIndexSearch<'_, '_> {
     }
 
     fn cost(&self, depth: f64) -> f64 {
-        if self.is_hnsw {
+        let cost = if self.is_hnsw {
             HNSW_SEARCH + depth * HNSW_DEPTH
         } else {
             depth / IVFFLAT_FULL_DEPTH * self.table_rows * IVFFLAT_ROW
-        }
+        };
+        cost * (1.0 + 2.0 * self.dimensions as f64 / 384.0) / 3.0
     }
 }
