@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::commas;
 use crate::pg::spi::Connection;
-use crate::pg::trigger::{Column, Definition, Row, Table, policy_columns};
+use crate::pg::trigger::{Column, Definition, Row, Table, ancestors, policy_columns};
 use crate::pg::value::Value;
 use crate::pg::{Oid, catalog};
 
@@ -90,9 +90,10 @@ impl Tracked {
             (one(roles.superseded_at)?, optional(roles.version)?, optional(roles.until)?);
 
         // The list covers the partitions' policies too, but only as of the last DDL that we were told of.
+        // A tracked table may itself be a partition, and be read through the policies of one above it.
         let mut guarded = all(roles.guarded)?;
         if !key.is_empty() || link.is_some() {
-            for column in policy_columns(definition.root) {
+            for column in ancestors(definition.root).into_iter().flat_map(policy_columns) {
                 let known = definition.columns.iter().position(|known| known.name == column.name);
                 let at = known.unwrap_or(definition.columns.len());
                 definition.columns.extend(known.is_none().then_some(column));

@@ -279,3 +279,61 @@ fn soak_key_with_many_versions_matches_a_recomputation() {
         }
     }
 }
+
+#[test]
+fn soak_concurrent_writers_of_versions_and_partitions_match_a_recomputation() {
+    for (layout, link, version) in
+        [(0, false, true), (1, true, true), (1, false, false), (3, true, false)]
+    {
+        let (mut db, (partitioning, bounds)) = (Db::new(), LAYOUTS[layout]);
+        let tracking = Tracking { key: Some("doc"), link, version, until: true };
+        db.run(&format!("CREATE TABLE t (id bigint, owner int, doc bigint, rev int, ts date, replaces bigint, ends date, PRIMARY KEY (id, ts)) {partitioning}"));
+        for (at, bound) in bounds.iter().enumerate().filter(|_| !partitioning.is_empty()) {
+            db.run(&format!("CREATE TABLE p{at} PARTITION OF t {bound}"));
+        }
+        db.run(&tracking.call());
+        let write = |seed: u64, mut db: Db| {
+            let random = &mut SmallRng::seed_from_u64(seed);
+            db.run("SET deadlock_timeout = '10ms'");
+            let kinds = ["insert", "update", "delete", "two in one", "bulk", "truncate"];
+            let attempt = |_: &usize| {
+                let (_, sql) = std::iter::repeat_with(|| statement(random, bounds, [""; 2]))
+                    .find(|(kind, _)| kinds.contains(kind))
+                    .unwrap();
+                let level = ["READ COMMITTED", "REPEATABLE READ"].choose(random).unwrap();
+                let outcome =
+                    db.batch_execute(&format!("SET TRANSACTION ISOLATION LEVEL {level}; {sql}"));
+                let known = ["40001", "40P01", "23502", "23503", "23505", "23514", "42P01"];
+                assert!(
+                    outcome
+                        .as_ref()
+                        .err()
+                        .is_none_or(|error| known.contains(&error.code().unwrap().code())),
+                    "{sql}: {outcome:?}"
+                );
+                // TRUNCATE does not honour snapshots, so the check takes its locks before its snapshot.
+                let check = db.simple_query(&format!(
+                    "BEGIN; LOCK t IN ACCESS SHARE MODE; {}",
+                    tracking.wrong("id")
+                ));
+                let is_row = |message: &postgres::SimpleQueryMessage| {
+                    matches!(message, postgres::SimpleQueryMessage::Row(_))
+                };
+                match check {
+                    Ok(messages) => assert!(!messages.iter().any(is_row), "{tracking:?}: {sql}"),
+                    Err(error) => assert_eq!(error.code().unwrap().code(), "40P01"),
+                }
+                db.run("ROLLBACK");
+                outcome.is_ok()
+            };
+            (0..effort(80, 3000)).filter(attempt).count()
+        };
+        let committed: usize = std::thread::scope(|scope| {
+            let writers = [1, 2, 3]
+                .map(|seed| (seed, db.session()))
+                .map(|(seed, db)| scope.spawn(move || write(seed, db)));
+            writers.into_iter().map(|writer| writer.join().unwrap()).sum()
+        });
+        assert!(committed > 60, "{committed}");
+    }
+}

@@ -33,6 +33,15 @@ fn key_that_lacks_a_policys_column_is_refused_whichever_comes_first() {
 }
 
 #[test]
+fn tracked_partition_heeds_the_policies_of_the_table_above_it() {
+    let mut db = Db::new();
+    db.run("CREATE TABLE whole (id int PRIMARY KEY, owner name, k int, ts date, superseded_at date) PARTITION BY HASH (id);
+            CREATE TABLE part PARTITION OF whole FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+            ALTER TABLE whole ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON whole USING (owner = current_user)");
+    db.refuses("SELECT decay_track_supersession('part', key => '{k}')", "55000", "tests owner");
+}
+
+#[test]
 fn links_count_only_among_rows_that_the_same_roles_see() {
     let mut db = Db::new();
     let current = "SELECT id FROM notes WHERE superseded_at IS NULL ORDER BY 1";

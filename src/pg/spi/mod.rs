@@ -148,7 +148,10 @@ impl Connection {
                 assert!(!planned.is_null(), "not a single statement");
                 pg_sys::ReleaseCachedPlan(planned, pg_sys::CurrentResourceOwner);
             };
-            connected(|| settings::with(&off.map(|name| (name, "off")), revalidate));
+            let on = [(c"enable_nestloop", "on"), (c"enable_tidscan", "on")];
+            connected(|| {
+                settings::with(&[&off.map(|name| (name, "off"))[..], &on].concat(), revalidate)
+            });
         }
         Statement { plan, parameters }
     }

@@ -21,6 +21,8 @@ pub struct Column {
     pub name: String,
     pub sql_type: Type,
     pub(super) stored_name: CString,
+    /// Its number in the table. A partition may give it another.
+    pub(super) number: i16,
     /// May be a domain.
     pub(super) declared_type: Oid,
     pub(super) collation: Oid,
@@ -42,6 +44,7 @@ impl Column {
                 name: decode_c(pg_sys::quote_identifier(name)).into_owned(),
                 sql_type: Type::of(attribute.atttypid),
                 stored_name: CStr::from_ptr(name).into(),
+                number,
                 declared_type: attribute.atttypid,
                 collation: attribute.attcollation,
             }

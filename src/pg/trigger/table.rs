@@ -4,6 +4,7 @@
 //! partition is locked only while it is open. Neither privileges nor policies are checked.
 
 use std::cell::RefCell;
+use std::ffi::CStr;
 use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Datum, NodeTag, Oid};
@@ -105,9 +106,24 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(table: Oid, columns: &[Column]) -> Self {
-        // SAFETY: a plain cache look-up.
-        let number =
-            |column: &Column| unsafe { pg_sys::get_attnum(table, column.stored_name.as_ptr()) };
+        Self::within(&Open::table(table), columns)
+    }
+
+    /// Most partitions keep a column where their table does. Looking there first spares a search of the catalog.
+    fn within(table: &Open, columns: &[Column]) -> Self {
+        let number = |column: &Column| {
+            // SAFETY: a name is a C string.
+            let has_name = |&number: &i16| unsafe {
+                CStr::from_ptr(table.attribute(number).attname.data.as_ptr())
+                    == &*column.stored_name
+            };
+            let usual = Some(column.number).filter(|&number| number <= table.width());
+            usual
+                .into_iter()
+                .chain(1..=table.width())
+                .find(has_name)
+                .expect("a partition has its table's columns")
+        };
         Self {
             columns: columns.iter().map(|column| (number(column), column.declared_type)).collect(),
             types: [Type::of(pg_sys::TIDOID)]
@@ -199,7 +215,12 @@ pub struct Table<'a> {
 impl<'a> Table<'a> {
     pub fn open(oid: Oid, columns: &'a [Column]) -> Self {
         let table = Open::table(oid);
-        Self { indexes: RefCell::default(), table, columns, layout: Layout::of(oid, columns) }
+        Self {
+            indexes: RefCell::default(),
+            layout: Layout::within(&table, columns),
+            table,
+            columns,
+        }
     }
 
     /// Whether a B-tree starts with these columns, each in its usual order.
@@ -220,8 +241,10 @@ impl<'a> Table<'a> {
             pg_sys::list_free(list);
             all
         };
-        let index =
-            Rc::new(all.into_iter().map(Open::table).find(|index| self.fits(index, columns))?);
+        // The list is oldest first, and an index that tracking created is likely the newest.
+        let index = Rc::new(
+            all.into_iter().rev().map(Open::table).find(|index| self.fits(index, columns))?,
+        );
         self.indexes.borrow_mut().push((columns.to_vec(), index.clone()));
         Some(index)
     }
