@@ -117,16 +117,7 @@ pub fn partitions(server: &mut Server) -> Result<()> {
     );
     for name in ["big_100k", "big"] {
         let whole = with_both_indexes(server, name)?;
-        let months = (0..24).map(|month| {
-            let start = |month: i32| format!("'{}-{}-01'", 2025 + month / 12, 1 + month % 12);
-            let end = if month == 23 { "MAXVALUE".to_owned() } else { start(month + 1) };
-            format!("CREATE TABLE {name}_month_{month} PARTITION OF {name}_months FOR VALUES FROM ({}) TO ({end});", start(month))
-        });
-        let months: String = months.collect();
-        let definition = format!(
-            "CREATE TABLE {name}_months (LIKE {name}) PARTITION BY RANGE (ts); {months} INSERT INTO {name}_months TABLE {name}"
-        );
-        let parted = server.derived(&whole, &format!("{name}_months"), &definition)?;
+        let parted = server.by_month(&whole)?;
         server.index(&parted, "sketch", SKETCH)?;
         server.index(&parted, "hnsw", HNSW)?;
         let (one, many) = (Search::of(&whole, 0.6), Search::of(&parted, 0.6));

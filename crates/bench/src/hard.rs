@@ -116,8 +116,8 @@ fn cursor(server: &mut Server) -> Result<()> {
     let declare =
         |score: &str| format!("DECLARE c CURSOR FOR SELECT id FROM busy ORDER BY {score} DESC");
     let plan = server.texts(&format!("EXPLAIN ANALYZE {}", declare(&score)))?.concat();
-    let statements = [declare(&format!("{score} + 0")), declare(&score)]
-        .map(|declare| format!("BEGIN; {declare}; FETCH ALL FROM c; COMMIT"));
+    let statements = ["DROP INDEX busy_sketch;", ""]
+        .map(|drop| format!("BEGIN; {drop} {}; FETCH ALL FROM c; ROLLBACK", declare(&score)));
     let times = crate::scoring::take_turns(server, &statements, 15)?;
     report("cursor read to the end", &plan, times[0] * 1e3, times[1] * 1e3);
     Ok(())

@@ -5,12 +5,14 @@ mod breadth;
 mod corpus;
 mod decay_index;
 mod exact;
+mod formulas;
 mod hard;
 mod plot;
 mod race;
 mod report;
 mod scoring;
 mod server;
+mod shapes;
 mod supersession;
 mod tuning;
 
@@ -49,6 +51,14 @@ enum Suite {
     Decay,
     /// The exact plan against a full scan
     Exact,
+    /// Rankings in plain SQL, with each kind of index
+    Formulas,
+    /// Filters that another index serves
+    Filters,
+    /// Hybrid search, groups, thresholds, joins, windows and generic plans
+    Shapes,
+    /// A cursor and partitions on a million rows
+    Large,
     /// Recall against latency, for the exact plan and each alternative
     Tradeoff,
     /// Data and queries on which the index is of little help
@@ -79,6 +89,10 @@ fn main() -> Result<()> {
             Suite::Scoring => scoring::run(server)?,
             Suite::Decay => decay_index::run(server)?,
             Suite::Exact => exact::speed(server)?,
+            Suite::Formulas => formulas::run(server)?,
+            Suite::Filters => shapes::filters(server)?,
+            Suite::Shapes => shapes::run(server)?,
+            Suite::Large => shapes::large(server)?,
             Suite::Tradeoff => exact::tradeoff(server, options.plots.as_deref())?,
             Suite::Approximate => approximate::run(server)?,
             Suite::Partitions => approximate::partitions(server)?,

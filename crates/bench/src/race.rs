@@ -84,7 +84,7 @@ impl<'a> Search<'a> {
 
     /// The plan that `decay_score` gets without DecayScan.
     pub fn replaced(&self) -> Contender {
-        self.ranked("without DecayScan", "", self.table, &format!("{} + 0", self.score()))
+        self.ranked("without DecayScan", "", self.table, &self.score()).keeping(self.table, "none")
     }
 
     pub fn exact(&self) -> Contender {
@@ -149,6 +149,24 @@ impl<'a> Search<'a> {
 }
 
 impl Contender {
+    pub fn of(name: &str, sql: &str) -> Self {
+        Self {
+            name: name.into(),
+            settings: String::new(),
+            sql: sql.into(),
+            prepared: false,
+            sampled: false,
+        }
+    }
+
+    /// With only the table's index of one kind, which is `sketch`, `decay` or `none`. A race rolls the others' drop back.
+    pub fn keeping(self, table: &str, kind: &str) -> Self {
+        let others = ["sketch", "decay"].into_iter().filter(|other| *other != kind);
+        let drops: String =
+            others.map(|other| format!("DROP INDEX IF EXISTS {table}_{other};")).collect();
+        Self { settings: format!("{drops} {}", self.settings), ..self }
+    }
+
     pub fn sampled(self) -> Self {
         Self { sampled: true, ..self }
     }

@@ -166,6 +166,21 @@ impl Server {
         Ok(Workload { table: name.to_owned(), ..source.clone() })
     }
 
+    /// The rows of a workload that spans two years, in 24 monthly partitions.
+    pub fn by_month(&mut self, whole: &Workload) -> Result<Workload> {
+        let name = &whole.table;
+        let months = (0..24).map(|month| {
+            let start = |month: i32| format!("'{}-{}-01'", 2025 + month / 12, 1 + month % 12);
+            let end = if month == 23 { "MAXVALUE".to_owned() } else { start(month + 1) };
+            format!("CREATE TABLE {name}_month_{month} PARTITION OF {name}_months FOR VALUES FROM ({}) TO ({end});", start(month))
+        });
+        let months: String = months.collect();
+        let definition = format!(
+            "CREATE TABLE {name}_months (LIKE {name}) PARTITION BY RANGE (ts); {months} INSERT INTO {name}_months TABLE {name}"
+        );
+        self.derived(whole, &format!("{name}_months"), &definition)
+    }
+
     fn has(&mut self, table: &str) -> Result<bool> {
         Ok(self
             .client
