@@ -139,6 +139,11 @@ impl Query {
         )
     }
 
+    /// The closeness of a zero vector. `None` for the cosine, which is NaN.
+    pub fn bounds_of_zero(&self) -> Option<Bounds> {
+        (self.metric != Metric::Cosine).then(|| self.closeness(self.metric, Bounds::default(), 0.0))
+    }
+
     #[inline(always)]
     pub(super) fn cosine(
         &self,
