@@ -1,1 +1,1 @@
--- The decay index.
+\ir ../index.sql

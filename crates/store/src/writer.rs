@@ -15,10 +15,6 @@ use crate::file::{File, FileWriter, Sink};
 use crate::meta::{ListedRun, META_BLOCK, Meta};
 use crate::page::{PAYLOAD, Stamp, damaged};
 use crate::run::Plan;
-use crate::tail::SEAL_BYTES;
-
-/// The tail keeps enough blocks for two turns, so that a search has one turn to read its part.
-const SPARE_TAIL_PAGES: usize = 2 * SEAL_BYTES / PAYLOAD + 4;
 
 /// One step of maintenance. Nothing shows until [`Writer::publish`].
 pub(crate) struct Writer<'a> {
@@ -127,11 +123,11 @@ impl<'a> Writer<'a> {
     pub fn publish(mut self) -> Result<()> {
         self.meta.runs = self.write_file(&ListedRun::encode_all(&self.runs))?;
         Meta::update(self.index.pages, |meta, _| {
+            // The tail keeps its blocks, since an insert could not find them again among the free ones.
             let mut tail_blocks = std::mem::take(&mut meta.tail_blocks);
             tail_blocks.rotate_left(self.meta.tail.start / PAYLOAD - meta.tail.start / PAYLOAD);
             let tail = self.meta.tail.start..meta.tail.end;
             *meta = Meta { tail, tail_blocks, ..self.meta.clone() };
-            meta.tail_blocks.truncate(meta.tail_pages_to(meta.tail.end) + SPARE_TAIL_PAGES);
             Ok(())
         })
     }

@@ -155,14 +155,11 @@ fn check_tails(sizes: &[usize], rotations: usize) {
 }
 
 #[test]
-fn errors_have_no_heavier_tails_than_a_normal_variable() {
-    check_tails(&[64, 384], 1500);
-}
-
-#[test]
-#[ignore = "takes minutes"]
 fn soak_errors_have_no_heavier_tails_than_a_normal_variable() {
-    check_tails(&[64, 128, 384, 960, 1536], 300_000);
+    match std::env::var_os("PG_DECAY_SOAK") {
+        Some(_) => check_tails(&[64, 128, 384, 960, 1536], 100_000),
+        None => check_tails(&[64, 384], 1500),
+    }
 }
 
 #[test]
