@@ -151,8 +151,8 @@ impl<'a> Run<'a> {
         self.file.read_each(self.index.pages, (count, length), position, reader)
     }
 
-    /// Those of `rows` that have `value` in a key column. They must share all earlier keys.
-    pub fn find(&self, rows: Range<usize>, column: usize, value: &[u8]) -> Result<Range<usize>> {
+    /// Those of `rows` that have some value in a key column. They must share all earlier keys.
+    pub fn find(&self, rows: Range<usize>, column: usize, against_value: impl Fn(&[u8]) -> Ordering) -> Result<Range<usize>> {
         let (index, mut copy) = (self.index, Rows::default());
         let mut compare = |row: usize| {
             let position = match row % FENCE_ROWS {
@@ -161,7 +161,7 @@ impl<'a> Run<'a> {
             };
             self.copy_slots(1, |_| position, &mut copy)?;
             let stored = copy.get(index, 0)?.value(column);
-            Ok(index.schema.compare(index.order, column, stored, Some(value)))
+            Ok(stored.map_or(Ordering::Greater, |stored| against_value(stored).reverse()))
         };
         let start = bisect(rows.clone(), fence_or_middle, |row| compare(row).map(Ordering::is_lt))?;
         let end = gallop(start..rows.end, fence_or_middle, |row| compare(row).map(Ordering::is_le))?;

@@ -42,7 +42,7 @@ struct OpenRun<'a> {
 pub struct Scan<'a> {
     index: Index<'a>,
     query: Query,
-    keys: Keys,
+    keys: Keys<'a>,
     /// The flags of the rows to pass over.
     absent: u8,
     view: View,
@@ -75,7 +75,7 @@ impl<'a> Scan<'a> {
     pub fn new(
         index: Index<'a>,
         (query, metric): (&Direction, Metric),
-        keys: Vec<KeyValues>,
+        keys: &'a [&'a dyn KeyValues],
         memory_bytes: usize,
         is_standby: bool,
     ) -> Result<Self> {
@@ -83,7 +83,7 @@ impl<'a> Scan<'a> {
         Ok(Self {
             index,
             query: Query::new(query, metric, view.meta.rotation),
-            keys: Keys::new(index, keys),
+            keys: Keys(keys),
             absent: if is_standby { DELETED } else { DELETED | DEAD },
             view,
             centres: CentreCache::default(),

@@ -82,7 +82,7 @@ impl Scan<'_> {
         self.tail.clear();
         index.read_tail(&view.meta, &mut view.tail, |item| match item {
             Item::Entry(entry)
-                if self.keys.allow(index, u32::MAX, entry.row)
+                if self.keys.allow(u32::MAX, entry.row)
                     && !(screen.has_policy() && screen.is_hidden(entry.row.id(), &entry.row)) =>
             {
                 self.tail.push(entry)
@@ -141,7 +141,7 @@ impl Scan<'_> {
                     let rows = wanted.start..wanted.end.min(region.rows.end);
                     wanted.start = rows.end;
                     let columns = region.summaries(index.schema)?;
-                    let Some(open_keys) = self.keys.open_in(index, settled, &columns) else { continue };
+                    let Some(open_keys) = self.keys.open_in(settled, &columns) else { continue };
                     let best = screen.best(topk::Region { columns: &columns, has_odd_vectors });
                     let Some(best) = best.filter(|&best| screen.threshold().admits(best)) else {
                         continue;

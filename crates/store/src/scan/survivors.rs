@@ -183,7 +183,7 @@ impl Scan<'_> {
             let is_bounded = !survivor.bounds.upper.is_nan();
             if row.flags() & self.absent == 0
                 && !screen.excludes(row.id())
-                && self.keys.allow(index, part.open_keys, row)
+                && self.keys.allow(part.open_keys, row)
                 && !(asks_policy && screen.is_hidden(row.id(), &row))
                 && (!(has_row_bands && is_bounded) || survivor.escapes(screen.row_band(&row)))
             {

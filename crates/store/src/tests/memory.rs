@@ -117,7 +117,7 @@ impl Note {
 }
 
 /// Ignores letter case, so that equal keys can have different bytes.
-struct Caseless;
+pub struct Caseless;
 
 impl Order for Caseless {
     fn compare(&self, _: usize, a: &[u8], b: &[u8]) -> Ordering {

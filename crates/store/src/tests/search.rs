@@ -11,8 +11,8 @@ use topk::{
     Summary, Threshold,
 };
 
-use super::memory::{Note, TENANT, Table, WEIGHT, text};
-use crate::{KeyValues, Scan};
+use super::memory::{Caseless, Note, TENANT, Table, WEIGHT, text};
+use crate::{KeyValues, Order, Scan};
 
 /// `ORDER BY closeness + weight DESC NULLS LAST LIMIT wanted`, over the notes of `tenants`.
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ pub fn is_hidden(id: RowId) -> bool {
 
 impl Question {
     pub fn random(table: &Table) -> Self {
-        let tenants = [&["small 7"][..], &["Large"], &["small 9", "large", "none", "LARGE"], &[]];
+        let tenants = [&["small 7"][..], &["Large"], &["large", "none", "Small 9"], &[]];
         Self {
             vector: table.vector(),
             metric: [Metric::Cosine, Metric::Dot, Metric::L2][table.below(3)],
@@ -76,10 +76,9 @@ impl Question {
         let snapshot = table.notes.borrow().iter().filter_map(ranked).collect();
         let mut rows = Snapshot { ranks: snapshot, kept: Vec::new() };
 
-        let values = |tenants: &Vec<&str>| tenants.iter().map(|tenant| text(tenant)).collect();
-        let keys = self.tenants.iter().map(|all| KeyValues { column: TENANT, values: values(all) });
+        let keys: Vec<&dyn KeyValues> = self.tenants.iter().map(|all| all as _).collect();
         let query = (&Direction::new(&self.vector).unwrap(), self.metric);
-        let scan = Scan::new(table.index(), query, keys.collect(), 64 << 10, false)?;
+        let scan = Scan::new(table.index(), query, &keys, 64 << 10, false)?;
         let mut source = Paused { scan, meanwhile, error: None };
         let possible = match self.metric {
             Metric::Cosine => Interval::new(-1.0, 1.0),
@@ -108,6 +107,20 @@ impl Question {
     pub fn check(&self, table: &Table, meanwhile: &dyn Fn()) {
         let [found, best] = self.answer(table, meanwhile).unwrap();
         assert!(found == best, "{self:?}");
+    }
+}
+
+impl KeyValues for Vec<&str> {
+    fn column(&self) -> usize {
+        TENANT
+    }
+
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn compare(&self, stored: &[u8], value: usize) -> std::cmp::Ordering {
+        Caseless.compare(TENANT, stored, &text(self[value]))
     }
 }
 
