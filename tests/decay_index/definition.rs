@@ -41,7 +41,8 @@ fn index_takes_columns_of_any_type_and_expressions_and_a_predicate() {
          CREATE INDEX ON notes USING decay (body, price, span, (embedding::vector(5))) WHERE small > 0;
          {fill}"
     ));
-    let all = "SELECT count(decay_verify(indexrelid)) FROM pg_index WHERE indrelid = 'notes'::regclass";
+    let all =
+        "SELECT count(decay_verify(indexrelid)) FROM pg_index WHERE indrelid = 'notes'::regclass";
     assert_eq!(db.one(all), "2");
     db.run("DELETE FROM notes WHERE mood = 'sad'");
     db.run("VACUUM notes");
@@ -54,8 +55,11 @@ fn index_works_on_partitioned_temporary_and_unlogged_tables() {
     for (kind, rest) in [
         ("TEMP", ""),
         ("UNLOGGED", ""),
-        ("", "PARTITION BY LIST (tenant); CREATE TABLE one PARTITION OF notes FOR VALUES IN (1);
-              CREATE TABLE others PARTITION OF notes DEFAULT"),
+        (
+            "",
+            "PARTITION BY LIST (tenant); CREATE TABLE one PARTITION OF notes FOR VALUES IN (1);
+              CREATE TABLE others PARTITION OF notes DEFAULT",
+        ),
     ] {
         let mut db = Db::new();
         db.run(&format!(
@@ -78,21 +82,32 @@ fn wrong_definitions_are_refused_with_a_hint() {
     db.refuses(&create("(embedding, ts)"), "42804", "got timestamp with time zone");
     db.refuses(&create("(ts) INCLUDE (embedding)"), "42804", "last key column");
     db.refuses(&create("(sparse)"), "42804", "sparsevec");
-    assert!(db.refuses(&create("(place, embedding)"), "42804", "point has none").contains("INCLUDE"));
+    assert!(
+        db.refuses(&create("(place, embedding)"), "42804", "point has none").contains("INCLUDE")
+    );
     db.refuses(&create("(embedding) WITH (lists = 5)"), "22023", "no options");
     db.fails("CREATE UNIQUE INDEX ON notes USING decay (embedding)", "0A000", "unique");
     db.fails("CLUSTER notes USING ranked", "0A000", "clustering");
     db.run(&create("(embedding) INCLUDE (body)"));
     db.refuses("UPDATE notes SET body = repeat('x', 9000)", "54000", "at most 8000");
-    assert_eq!(db.one("SELECT bool_and(amvalidate(oid)) FROM pg_opclass WHERE opcname = 'decay_ops'"), "t");
+    assert_eq!(
+        db.one("SELECT bool_and(amvalidate(oid)) FROM pg_opclass WHERE opcname = 'decay_ops'"),
+        "t"
+    );
 }
 
 #[test]
 fn planner_never_makes_an_ordinary_scan_of_the_index() {
     let mut db = indexed(Db::new(), 100);
-    db.run("ALTER TABLE notes DROP CONSTRAINT notes_pkey; SET enable_seqscan = off;
-            CREATE INDEX ON notes USING decay (embedding) WHERE tenant = 3");
-    for sql in ["SELECT count(*) FROM notes", "SELECT id FROM notes WHERE tenant = 3 ORDER BY ts", "SELECT 1 FROM notes WHERE tenant IS NULL"] {
+    db.run(
+        "ALTER TABLE notes DROP CONSTRAINT notes_pkey; SET enable_seqscan = off;
+            CREATE INDEX ON notes USING decay (embedding) WHERE tenant = 3",
+    );
+    for sql in [
+        "SELECT count(*) FROM notes",
+        "SELECT id FROM notes WHERE tenant = 3 ORDER BY ts",
+        "SELECT 1 FROM notes WHERE tenant IS NULL",
+    ] {
         assert!(db.plan(sql).contains("Seq Scan"), "{sql}");
     }
 }
@@ -100,7 +115,9 @@ fn planner_never_makes_an_ordinary_scan_of_the_index() {
 #[test]
 fn verify_names_a_row_that_the_index_lacks_or_has_otherwise() {
     let mut db = indexed(Db::new(), 100);
-    let ready = |is: bool| format!("UPDATE pg_index SET indisready = {is} WHERE indexrelid = 'ranked'::regclass");
+    let ready = |is: bool| {
+        format!("UPDATE pg_index SET indisready = {is} WHERE indexrelid = 'ranked'::regclass")
+    };
     for sql in [ready(false), insert(101, 101), ready(true)] {
         db.run(&sql);
     }
@@ -110,9 +127,19 @@ fn verify_names_a_row_that_the_index_lacks_or_has_otherwise() {
     db.run("REINDEX INDEX ranked");
     db.verify();
 
-    let shift = |by: i32| format!("CREATE OR REPLACE FUNCTION shifted(n int) RETURNS int IMMUTABLE RETURN n + {by}");
-    db.run(&format!("{}; CREATE INDEX other ON notes USING decay (shifted(tenant), embedding); {}", shift(0), shift(1)));
-    db.session().refuses("SELECT decay_verify('other')", "XX002", "row (0,1) differs from its entry");
+    let shift = |by: i32| {
+        format!("CREATE OR REPLACE FUNCTION shifted(n int) RETURNS int IMMUTABLE RETURN n + {by}")
+    };
+    db.run(&format!(
+        "{}; CREATE INDEX other ON notes USING decay (shifted(tenant), embedding); {}",
+        shift(0),
+        shift(1)
+    ));
+    db.session().refuses(
+        "SELECT decay_verify('other')",
+        "XX002",
+        "row (0,1) differs from its entry",
+    );
 }
 
 #[test]

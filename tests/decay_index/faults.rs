@@ -22,7 +22,8 @@ fn soak_crash_during_merges_loses_no_committed_row() {
         // Rows of 2,000 dimensions fill the tail quickly, so that most of the time goes to merges.
         let writing = std::thread::spawn(move || {
             let step = |turn: &usize| {
-                let rows = insert(first + turn * 40, first + turn * 40 + 39).replace("1, 32)", "1, 2000)");
+                let rows =
+                    insert(first + turn * 40, first + turn * 40 + 39).replace("1, 32)", "1, 2000)");
                 writer.batch_execute(&rows).is_ok()
                     && (turn % 8 != 7 || writer.batch_execute("VACUUM notes").is_ok())
             };

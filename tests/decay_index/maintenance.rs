@@ -35,12 +35,20 @@ fn build_in_little_memory_holds_every_row() {
 #[test]
 fn build_shows_its_progress_and_can_be_cancelled() {
     let mut db = indexed(Db::new(), 500);
-    db.run("CREATE FUNCTION held(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
+    db.run(
+        "CREATE FUNCTION held(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
                 'BEGIN IF id = 301 THEN PERFORM pg_advisory_xact_lock(1); END IF; RETURN id; END';
-            SELECT pg_advisory_lock(1)");
+            SELECT pg_advisory_lock(1)",
+    );
     let mut builder = db.session();
     std::thread::scope(|scope| {
-        scope.spawn(|| builder.fails("CREATE INDEX ON notes USING decay (held(id), embedding)", "57014", "cancel"));
+        scope.spawn(|| {
+            builder.fails(
+                "CREATE INDEX ON notes USING decay (held(id), embedding)",
+                "57014",
+                "cancel",
+            )
+        });
         db.await_blocking();
         let progress = "SELECT tuples_done, blocks_done > 0, pg_cancel_backend(pid)
                         FROM pg_stat_progress_create_index WHERE datname = current_database()";
@@ -65,7 +73,14 @@ fn concurrent_builds_and_vacuums_beside_writers_lose_no_row() {
             });
         }
         let again = INDEX.replace("INDEX", "INDEX CONCURRENTLY");
-        for chore in ["VACUUM notes", "REINDEX INDEX CONCURRENTLY ranked", "VACUUM notes", "DROP INDEX ranked", &again, "VACUUM notes"] {
+        for chore in [
+            "VACUUM notes",
+            "REINDEX INDEX CONCURRENTLY ranked",
+            "VACUUM notes",
+            "DROP INDEX ranked",
+            &again,
+            "VACUUM notes",
+        ] {
             db.run(chore);
             if !chore.starts_with("DROP") {
                 db.verify();

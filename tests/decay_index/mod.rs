@@ -10,7 +10,9 @@ const INDEX: &str = "CREATE INDEX ranked ON notes USING decay (tenant, note_type
 
 /// A random vector of so many dimensions, drawn anew for each `id`.
 fn random_vector(dimensions: &str) -> String {
-    format!("(SELECT array_agg(random() - 0.4) FROM generate_series(1, {dimensions}) WHERE id = id)::real[]")
+    format!(
+        "(SELECT array_agg(random() - 0.4) FROM generate_series(1, {dimensions}) WHERE id = id)::real[]"
+    )
 }
 
 /// Inserts rows `first` to `last` into the `notes` of [`Db::notes`], with 32 dimensions.

@@ -34,7 +34,12 @@ impl Centres {
     }
 
     /// `None` if the centre is of other dimensions.
-    pub fn load(&self, pages: &dyn Pages, number: u16, dimensions: usize) -> Result<Option<Centre>> {
+    pub fn load(
+        &self,
+        pages: &dyn Pages,
+        number: u16,
+        dimensions: usize,
+    ) -> Result<Option<Centre>> {
         let Some(at) = usize::from(number).checked_sub(1) else {
             return Ok(Some(Centre::default()));
         };
@@ -51,7 +56,8 @@ impl Centres {
 
     /// The centre for new rows.
     pub fn newest(&self, pages: &dyn Pages, dimensions: usize) -> Result<Centre> {
-        let number = self.0.iter().rposition(|centre| centre.0 == dimensions).map_or(0, |at| at + 1);
+        let number =
+            self.0.iter().rposition(|centre| centre.0 == dimensions).map_or(0, |at| at + 1);
         Ok(self.load(pages, number as u16, dimensions)?.unwrap_or_default())
     }
 }

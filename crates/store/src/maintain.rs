@@ -73,7 +73,8 @@ impl<'a> Index<'a> {
         // A merge may move unvisited rows into a new run, which is then visited in its turn.
         let mut visit_next = |mut writer: Writer| {
             let mut runs = writer.runs.iter_mut();
-            let Some(run) = runs.find(|run| run.oldest <= horizon && visited.insert(run.file.owner))
+            let Some(run) =
+                runs.find(|run| run.oldest <= horizon && visited.insert(run.file.owner))
             else {
                 return Ok(false);
             };

@@ -69,7 +69,8 @@ impl Meta {
     /// Fills a page.
     pub fn encode(&self, page: &mut Page) {
         let mut bytes = Vec::with_capacity(256);
-        for number in [self.rotation.0, self.next_owner, self.tail.start as u64, self.tail.end as u64]
+        for number in
+            [self.rotation.0, self.next_owner, self.tail.start as u64, self.tail.end as u64]
         {
             bytes.put(number);
         }

@@ -161,7 +161,8 @@ impl<'a> Row<'a> {
     #[inline]
     pub fn new(schema: &'a Schema, record: &'a [u8]) -> Result<Self> {
         let row = Self { schema, record };
-        let is_whole = |&column: &usize| !row.has(column) || row.value(column).is_some_and(is_varlena);
+        let is_whole =
+            |&column: &usize| !row.has(column) || row.value(column).is_some_and(is_varlena);
         let is_sound = (schema.fixed_bytes..=MAX_BYTES).contains(&record.len())
             && schema.variable.iter().all(is_whole);
         ensure(is_sound, "a row's columns are garbled")?;

@@ -114,7 +114,12 @@ impl Contents<'_> {
         }
         let plan = Plan::new(self.index, &batch)?;
         ensure(plan.bytes() == run.file.bytes, "a run's length does not agree with its rows")?;
-        plan.write(&mut Comparison { pages: self.index.pages, run: &run, position: 0, page: vec![] })
+        plan.write(&mut Comparison {
+            pages: self.index.pages,
+            run: &run,
+            position: 0,
+            page: vec![],
+        })
     }
 
     fn keep(&mut self, entry: Entry) -> Result<()> {
@@ -183,7 +188,9 @@ impl Sink for Comparison<'_> {
             }
             if self.page[at % PAYLOAD] != byte && !self.run.holds_flags_at(at) {
                 let block = file.locate(at).0;
-                return Err(damaged(format_args!("block {block} does not agree with its run's rows")));
+                return Err(damaged(format_args!(
+                    "block {block} does not agree with its run's rows"
+                )));
             }
             self.position += 1;
         }

@@ -31,8 +31,8 @@ impl<'a> Writer<'a> {
     pub fn new(index: Index<'a>) -> Result<Self> {
         let pages = index.pages;
         // An insert holds the meta page from adding a block until it has listed it.
-        let (meta, count) =
-            Stamp::META.read(pages, META_BLOCK, |payload| (Meta::decode(payload), pages.count()))?;
+        let (meta, count) = Stamp::META
+            .read(pages, META_BLOCK, |payload| (Meta::decode(payload), pages.count()))?;
         let meta = meta?;
         let (runs, centres) = (ListedRun::read_all(pages, &meta)?, Centres::read(pages, &meta)?);
         let free = free_blocks(&meta, &runs, &centres, count)?;
@@ -100,7 +100,8 @@ impl<'a> Writer<'a> {
         for mean in means.0.extract_if(.., |mean| mean.is_ready()) {
             let Ok(number) = u16::try_from(self.centres.0.len() + 1) else { continue };
             let (dimensions, secret) = (mean.sums.len(), self.index.pages.secret());
-            let centre = mean.into_centre(number, self.meta.rotation, &mut StdRng::from_seed(secret));
+            let centre =
+                mean.into_centre(number, self.meta.rotation, &mut StdRng::from_seed(secret));
             let current = self.newest_centre(dimensions)?;
             if current.number == 0 || current.is_far_from(&centre) {
                 let mut bytes = Vec::new();

@@ -1,7 +1,8 @@
 //! The columns of an index: their types, their order, and their values as the store takes them.
 
-use std::cell::UnsafeCell;
+use std::cell::OnceCell;
 use std::cmp::Ordering;
+use std::rc::Rc;
 
 use bound::Reading;
 use pgrx::pg_sys::{self, Datum, Oid};
@@ -11,6 +12,8 @@ use store::{Column, NewRow, Order, Schema};
 use topk::RowId;
 
 use crate::pg::catalog;
+use crate::pg::compare::Comparator;
+use crate::pg::owned::OwnedValue;
 use crate::pg::value::{Type, Value};
 use crate::pg::vector::VectorType;
 
@@ -19,14 +22,14 @@ const EXAMPLE: &str = "USING decay (tenant_id, note_type, ts, embedding) INCLUDE
 pub(super) struct Columns {
     pub schema: Schema,
     types: Vec<Type>,
-    /// One for each column before the vector, with its collation.
-    comparisons: Vec<(UnsafeCell<pg_sys::FmgrInfo>, Oid)>,
+    /// The function and the collation that order each column before the vector.
+    comparisons: Vec<(Oid, Oid)>,
     vector_type: VectorType,
 }
 
 impl Columns {
     /// # Safety
-    /// `index` must be open, and the current memory context must live as long as the result is used.
+    /// `index` must be open.
     pub unsafe fn of(index: pg_sys::Relation) -> Result<Self> {
         // SAFETY: promised by the caller. The index has a collation for each key column.
         let (types, collations): (Vec<_>, _) = unsafe {
@@ -46,24 +49,25 @@ impl Columns {
             Error::new(Class::WrongType, message, format!("Put the embedding last: {EXAMPLE}."))
         })?;
         let comparison = |(sql_type, &collation): (&Type, _)| {
-            let function = UnsafeCell::<pg_sys::FmgrInfo>::default();
-            // SAFETY: the type exists, and `fmgr_info` fills the struct.
-            unsafe {
-                let flags = pg_sys::TYPECACHE_CMP_PROC as i32;
-                match (*pg_sys::lookup_type_cache(sql_type.oid(), flags)).cmp_proc {
-                    pg_sys::InvalidOid => return Err(unordered(*sql_type)),
-                    found => pg_sys::fmgr_info(found, function.get()),
-                }
+            let flags = pg_sys::TYPECACHE_CMP_PROC as i32;
+            // SAFETY: a plain cache look-up, of a type that exists.
+            match unsafe { (*pg_sys::lookup_type_cache(sql_type.oid(), flags)).cmp_proc } {
+                pg_sys::InvalidOid => Err(unordered(*sql_type)),
+                function => Ok((function, collation)),
             }
-            Ok((function, collation))
         };
-        let comparisons = types[..keys].iter().zip(collations).map(comparison).collect::<Result<_>>()?;
+        let comparisons =
+            types[..keys].iter().zip(collations).map(comparison).collect::<Result<_>>()?;
         let column = |(at, sql_type): (usize, &Type)| Column {
             length: if at == keys { Some(0) } else { sql_type.length().try_into().ok() },
             reading: reading_of(sql_type.oid()),
         };
         let schema = Schema::new(types.iter().enumerate().map(column).collect(), keys);
         Ok(Self { schema, types, comparisons, vector_type })
+    }
+
+    pub fn value(&self, column: usize, stored: &[u8]) -> OwnedValue {
+        OwnedValue::from_stored(stored, self.types[column]).expect("the store checks each value")
     }
 }
 
@@ -76,7 +80,7 @@ fn unordered(sql_type: Type) -> Error {
     )
 }
 
-/// The types whose ranges the directory keeps.
+/// How to read a type that is one number. The directory keeps the ranges of these.
 fn reading_of(sql_type: Oid) -> Option<Reading> {
     Some(match sql_type {
         pg_sys::BOOLOID => Reading::Boolean,
@@ -92,49 +96,40 @@ fn reading_of(sql_type: Oid) -> Option<Reading> {
     })
 }
 
-impl Order for Columns {
+/// Orders key values. Most statements never do, so it gets its functions when first asked.
+pub(super) struct KeyOrder {
+    pub columns: Rc<Columns>,
+    pub comparators: OnceCell<Vec<Comparator>>,
+}
+
+impl Order for KeyOrder {
     fn compare(&self, column: usize, a: &[u8], b: &[u8]) -> Ordering {
-        let ((function, collation), sql_type) = (&self.comparisons[column], self.types[column]);
-        let [a, b] = [a, b].map(|bytes| {
-            let mut words = vec![0u64; bytes.len().div_ceil(8)];
-            for (word, bytes) in words.iter_mut().zip(bytes.chunks(8)) {
-                *word = bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-            }
-            words
-        });
-        let datum = |words: &[u64]| match sql_type.is_by_value() {
-            true => Datum::from(words[0]),
-            false => Datum::from(words.as_ptr()),
-        };
-        // SAFETY: TEMPORARY
-        let order = unsafe { pg_sys::FunctionCall2Coll(function.get(), *collation, datum(&a), datum(&b)) };
-        (order.value() as i32).cmp(&0)
+        let new = |&(function, collation): &(Oid, Oid)| Comparator::new(function, collation);
+        let comparators =
+            self.comparators.get_or_init(|| self.columns.comparisons.iter().map(new).collect());
+        let [a, b] = [a, b].map(|stored| self.columns.value(column, stored));
+        comparators[column].compare(a.get(), b.get())
     }
 }
 
 /// A value as the index stores it: never compressed, and with the shortest header that its type
 /// allows. So a value has the same bytes whether it comes from an INSERT or from the table.
-pub fn stored(value: Value) -> Vec<u8> {
+fn stored(value: Value) -> Vec<u8> {
     /// The longest value whose length fits a header of one byte.
     const MAX_SHORT: usize = 126;
     let sql_type = value.sql_type();
-    let Ok(length) = usize::try_from(sql_type.length()) else {
-        let contents = value.bytes();
-        // Anything longer is refused, and need not be copied for that.
-        let contents = &contents[..contents.len().min(u16::MAX.into())];
-        // SAFETY: a plain cache look-up.
-        let may_be_short = || sql_type.oid() == pg_sys::TEXTOID || unsafe {
-            pg_sys::get_typstorage(sql_type.oid()) as u8 != pg_sys::TYPSTORAGE_PLAIN
-        };
-        return match contents.len() <= MAX_SHORT && may_be_short() {
-            true => [&[(contents.len() as u8 + 1) << 1 | 1], contents].concat(),
-            false => [&((contents.len() as u32 + 4) << 2).to_le_bytes(), contents].concat(),
-        };
-    };
-    match sql_type.is_by_value() {
-        true => value.int64().to_le_bytes()[..length].to_vec(),
-        // SAFETY: the datum points to that many bytes.
-        false => unsafe { std::slice::from_raw_parts(value.0.cast_mut_ptr(), length) }.to_vec(),
+    if sql_type.length() >= 0 {
+        return value.with_stored_bytes(<[u8]>::to_vec);
+    }
+    let contents = value.bytes();
+    // Anything longer is refused, and need not be copied for that.
+    let contents = &contents[..contents.len().min(u16::MAX.into())];
+    // SAFETY: a plain cache look-up.
+    let storage = || unsafe { pg_sys::get_typstorage(sql_type.oid()) } as u8;
+    let may_be_short = || sql_type.oid() == pg_sys::TEXTOID || storage() != pg_sys::TYPSTORAGE_PLAIN;
+    match contents.len() <= MAX_SHORT && may_be_short() {
+        true => [&[(contents.len() as u8 + 1) << 1 | 1], contents].concat(),
+        false => [&((contents.len() as u32 + 4) << 2).to_le_bytes(), contents].concat(),
     }
 }
 

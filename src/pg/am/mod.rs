@@ -6,47 +6,41 @@ mod pages;
 mod routine;
 mod table_scan;
 
+use std::cell::OnceCell;
+use std::marker::PhantomData;
 use std::rc::Rc;
 
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys;
 use rank::error::Class;
 use rank::{Error, Result};
 
-use columns::Columns;
-pub use columns::{Values, stored};
+use columns::{Columns, KeyOrder};
+pub use columns::Values;
 pub use routine::{AccessMethod, Handler, vacuum_delay_point};
 pub use table_scan::{TableRows, indexes_under, while_verifying};
 
 use super::catalog::{self, Symbol};
 use super::error::protect;
-use super::memory::Scoped;
+use super::executor::ScanState;
+use super::owned::OwnedValue;
 use super::table;
 
 /// An open `decay` index.
-pub struct Index {
+pub struct Index<'a> {
     pages: pages::IndexPages,
-    columns: Rc<Columns>,
-    /// Closes the relation, if it was opened here.
-    _open: Option<Scoped<pg_sys::Relation>>,
+    order: KeyOrder,
+    relation: PhantomData<&'a ()>,
 }
 
-impl Index {
-    /// Opens an index for reading. `None` unless it is a `decay` index.
-    pub fn open(oid: Oid) -> Result<Option<Self>> {
-        // SAFETY: the relation is open, and stays so for as long as the result lives.
-        unsafe {
-            let is_ours = |open: &Scoped<pg_sys::Relation>| is_decay((*(*open.raw).rd_rel).relam);
-            let Some(open) = table::open(oid, pg_sys::RELKIND_INDEX).filter(is_ours) else {
-                return Ok(None);
-            };
-            let index = Self::new(open.raw)?;
-            Ok(Some(Self { _open: Some(open), ..index }))
-        }
+impl<'a> Index<'a> {
+    /// `None` unless it is a `decay` index.
+    pub fn of(index: &'a table::Index) -> Result<Option<Self>> {
+        // SAFETY: the relation stays open while it is borrowed.
+        unsafe { is_decay(index.raw()).then(|| Self::new(index.raw())).transpose() }
     }
 
     /// # Safety
-    /// `relation` must be a `decay` index. It must stay open, and the current memory context must
-    /// live, for as long as the result is used.
+    /// `relation` must be a `decay` index that stays open for `'a`.
     unsafe fn new(relation: pg_sys::Relation) -> Result<Self> {
         // SAFETY: promised by the caller.
         unsafe { Ok(Self::with_columns(relation, Rc::new(Columns::of(relation)?))) }
@@ -56,11 +50,25 @@ impl Index {
     /// As for [`Index::new`], and `columns` must be those of `relation`.
     unsafe fn with_columns(relation: pg_sys::Relation, columns: Rc<Columns>) -> Self {
         // SAFETY: promised by the caller.
-        Self { pages: unsafe { pages::IndexPages::new(relation) }, columns, _open: None }
+        let pages = unsafe { pages::IndexPages::new(relation) };
+        Self {
+            pages,
+            order: KeyOrder { columns, comparators: OnceCell::new() },
+            relation: PhantomData,
+        }
+    }
+
+    fn columns(&self) -> &Columns {
+        &self.order.columns
     }
 
     pub fn store(&self) -> store::Index<'_> {
-        store::Index { pages: &self.pages, schema: &self.columns.schema, order: &*self.columns }
+        store::Index { pages: &self.pages, schema: &self.columns().schema, order: &self.order }
+    }
+
+    /// The value of what the store holds in a column.
+    pub fn value(&self, column: usize, stored: &[u8]) -> OwnedValue {
+        self.columns().value(column, stored)
     }
 
     /// Names the index in an error about its damage.
@@ -73,42 +81,23 @@ impl Index {
         error
     }
 
-    /// Does what PostgreSQL does at the start of any index scan: counts it, and under SERIALIZABLE
-    /// takes a predicate lock, with which every later insert conflicts.
-    pub fn begin_scan(&self) {
+    /// Under SERIALIZABLE, takes a predicate lock, with which every later insert conflicts.
+    pub fn lock_for_reading(&self, node: &ScanState) {
         unsafe extern "C-unwind" {
             fn PredicateLockRelation(relation: pg_sys::Relation, snapshot: pg_sys::Snapshot);
         }
-        let (relation, snapshot) = (self.pages.relation(), super::session::active_snapshot());
+        let (relation, snapshot) = (self.pages.relation(), node.snapshot());
         // SAFETY: the relation is open and the snapshot is live.
-        unsafe {
-            protect(|| PredicateLockRelation(relation, snapshot));
-            buffer::count(relation, |counts| counts.numscans += 1);
-        }
-    }
-
-    /// Adds to `idx_tup_read`.
-    pub fn count_entries(&self, entries: usize) {
-        // SAFETY: the relation is open.
-        unsafe {
-            buffer::count(self.pages.relation(), |counts| counts.tuples_returned += entries as i64);
-        }
+        unsafe { protect(|| PredicateLockRelation(relation, snapshot)) }
     }
 }
 
-fn is_decay(access_method: Oid) -> bool {
-    // SAFETY: a plain cache look-up, whose row is released after its use.
-    let handler = unsafe {
-        let cache = pg_sys::SysCacheIdentifier::AMOID as i32;
-        let row = pg_sys::SearchSysCache1(cache, access_method.into());
-        if row.is_null() {
-            return false;
-        }
-        let handler = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_am>(row)).amhandler;
-        pg_sys::ReleaseSysCache(row);
-        handler
-    };
-    matches!(catalog::symbol(handler), Symbol::Ours(name) if name == "decay_handler")
+/// # Safety
+/// `index` must be an open index.
+unsafe fn is_decay(index: pg_sys::Relation) -> bool {
+    // SAFETY: promised by the caller.
+    let handler = catalog::index_handler(unsafe { (*(*index).rd_rel).relam });
+    matches!(handler, Symbol::Ours(name) if name == "decay_handler")
 }
 
 /// Whether the transaction began on a standby, so that it may see rows which the primary calls dead.

@@ -44,7 +44,8 @@ impl IndexPages {
         fill(&mut contents);
         // SAFETY: the new buffer is locked, and is changed and logged within a critical section.
         unsafe {
-            let (fork, flags) = (ForkNumber::INIT_FORKNUM, pg_sys::ExtendBufferedFlags::EB_LOCK_FIRST);
+            let (fork, flags) =
+                (ForkNumber::INIT_FORKNUM, pg_sys::ExtendBufferedFlags::EB_LOCK_FIRST);
             let buffer = locked(pg_sys::ExtendBufferedRel(self.manager(), fork, null_mut(), flags));
             let page = pg_sys::BufferGetPage(buffer.raw);
             pg_sys::CritSectionCount += 1;
@@ -168,7 +169,8 @@ impl Pages for IndexPages {
     fn secret(&self) -> [u8; 32] {
         let mut secret = [0; 32];
         // SAFETY: it fills that many bytes.
-        let is_filled = unsafe { pg_sys::pg_strong_random(secret.as_mut_ptr().cast(), secret.len()) };
+        let is_filled =
+            unsafe { pg_sys::pg_strong_random(secret.as_mut_ptr().cast(), secret.len()) };
         assert!(is_filled, "could not generate random values");
         secret
     }
@@ -196,8 +198,10 @@ impl Record {
         unsafe {
             let copy = known.unwrap_or_else(|| {
                 let (buffer, flags) = if is_blank {
-                    let (fork, mode) = (ForkNumber::MAIN_FORKNUM, pg_sys::ReadBufferMode::RBM_ZERO_AND_LOCK);
-                    let buffer = pg_sys::ReadBufferExtended(self.index, fork, block, mode, null_mut());
+                    let (fork, mode) =
+                        (ForkNumber::MAIN_FORKNUM, pg_sys::ReadBufferMode::RBM_ZERO_AND_LOCK);
+                    let buffer =
+                        pg_sys::ReadBufferExtended(self.index, fork, block, mode, null_mut());
                     (locked(buffer), pg_sys::GENERIC_XLOG_FULL_IMAGE as i32)
                 } else {
                     let buffer = buffer::pin(self.index, block);

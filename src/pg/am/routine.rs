@@ -96,7 +96,8 @@ unsafe extern "C-unwind" fn build<M: AccessMethod>(
     // SAFETY: these are the arguments of `ambuild`.
     unsafe {
         with_index(relation, |index| {
-            let (heap_tuples, indexed) = M::build(index, &TableRows::for_build(index, table, info))?;
+            let (heap_tuples, indexed) =
+                M::build(index, &TableRows::for_build(index, table, info))?;
             Ok(allocated(pg_sys::IndexBuildResult { heap_tuples, index_tuples: indexed as f64 }))
         })
     }
@@ -127,11 +128,13 @@ unsafe extern "C-unwind" fn insert<M: AccessMethod>(
         entry(|| {
             let (cache, context) = (&mut (*info).ii_AmCache, (*info).ii_Context);
             if cache.is_null() {
-                let columns = memory::within(context, || Columns::of(relation));
-                *cache = memory::attach(context, Rc::new(columns.unwrap_or_else(|error| raise(error)))).cast();
+                let columns = Columns::of(relation);
+                *cache =
+                    memory::attach(context, Rc::new(columns.unwrap_or_else(|error| raise(error))))
+                        .cast();
             }
             let index = Index::with_columns(relation, Rc::clone(&*cache.cast::<Rc<Columns>>()));
-            M::insert(&index, &Values::new(&index.columns, address, datums, nulls))
+            M::insert(&index, &Values::new(index.columns(), address, datums, nulls))
                 .unwrap_or_else(|error| raise(index.blame(error)));
         });
     }

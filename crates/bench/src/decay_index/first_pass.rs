@@ -19,13 +19,19 @@ pub fn run(_: &mut Server) -> Result<()> {
     let (corpus, centre) = (Corpus::seeded(block::ROWS, DIMENSIONS, 0.08), Centre::default());
     let direction = |vector: &[f32]| Direction::new(vector).expect("a unit vector");
     let notes = corpus.notes.iter();
-    let codes: Vec<_> = notes.filter_map(|note| direction(&note.embedding).encode(Rotation(1), &centre)).collect();
+    let codes: Vec<_> =
+        notes.filter_map(|note| direction(&note.embedding).encode(Rotation(1), &centre)).collect();
     let mut one = vec![0; block::block_bytes(DIMENSIONS)];
     block::pack(codes.iter().map(Vec::as_slice), &mut one);
     for rows in [100_000, 1_000_000] {
         let blocks = one.repeat(rows / block::ROWS);
         for (name, arch) in code::instruction_sets() {
-            let query = Query::with_instructions(arch, &direction(&corpus.queries[0]), Metric::Cosine, Rotation(1));
+            let query = Query::with_instructions(
+                arch,
+                &direction(&corpus.queries[0]),
+                Metric::Cosine,
+                Rotation(1),
+            );
             let terms = [query.centre_terms(&centre)];
             let mut reader = Reader::new(&query, Centres { first: 0, terms: &terms });
             let lines = reader.lines();
@@ -38,7 +44,9 @@ pub fn run(_: &mut Server) -> Result<()> {
                     }
                 });
                 // One byte of each cache line brings all of it.
-                let reading = millis(|| _ = black_box(each_block().flatten().fold(0, |any, line| any | line[0])));
+                let reading = millis(|| {
+                    _ = black_box(each_block().flatten().fold(0, |any, line| any | line[0]))
+                });
                 (pass, reading)
             });
             let (passes, readings) = turns.unzip();

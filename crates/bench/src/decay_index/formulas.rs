@@ -66,7 +66,13 @@ pub fn run(server: &mut Server) -> Result<()> {
         let outcomes = race(server, &workload, &contenders)?;
         let [scan, decay] = [0, 1].map(|at| outcomes[at].mean_millis);
         let recall = format!("{:.3}", outcomes[1].recall);
-        row(&[&format!("`{formula}`"), &figure(scan), &figure(decay), &ratio(scan / decay), &recall]);
+        row(&[
+            &format!("`{formula}`"),
+            &figure(scan),
+            &figure(decay),
+            &ratio(scan / decay),
+            &recall,
+        ]);
     }
     Ok(())
 }

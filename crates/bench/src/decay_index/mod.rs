@@ -75,7 +75,8 @@ fn with_both(
 /// is rolled back, so it can drop the others.
 fn using(kind: Option<Kind>, table: &str, contender: Contender) -> Contender {
     let others = [Kind::Sketch, Kind::Decay].into_iter().filter(|&other| Some(other) != kind);
-    let drops: String = others.map(|other| format!("DROP INDEX IF EXISTS {table}_{};", other.name())).collect();
+    let drops: String =
+        others.map(|other| format!("DROP INDEX IF EXISTS {table}_{};", other.name())).collect();
     let name = contender.name.clone();
     contender.with_settings(&name, &drops)
 }

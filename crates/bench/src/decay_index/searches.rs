@@ -8,13 +8,22 @@ use crate::report::{figure, heading, ratio, row};
 use crate::server::{HNSW, Server, Workload};
 
 const HARD: [Policy; 3] = [Policy::Fitted, Policy::Alpha(0.95), Policy::Alpha(1.0)];
-const COLUMNS: [&str; 8] =
-    ["workload", "policy", "scan, ms", "sketch, ms", "decay, ms", "against the scan", "against the sketch", "recall"];
+const COLUMNS: [&str; 8] = [
+    "workload",
+    "policy",
+    "scan, ms",
+    "sketch, ms",
+    "decay, ms",
+    "against the scan",
+    "against the sketch",
+    "recall",
+];
 
 pub fn speed(server: &mut Server) -> Result<()> {
     heading("The decay index", &COLUMNS);
     for name in ["busy", "e5", "wide", "big", "wide_500k"] {
-        let workload = if name == "wide_500k" { wide_500k(server)? } else { server.workload(name)? };
+        let workload =
+            if name == "wide_500k" { wide_500k(server)? } else { server.workload(name)? };
         with_both(server, &workload, KEYS, |server| {
             let mut policies = HARD.into_iter().chain([Policy::Alpha(0.6)]);
             policies.try_for_each(|policy| compare(server, &workload, name, policy, "true"))
@@ -37,7 +46,13 @@ fn wide_500k(server: &mut Server) -> Result<Workload> {
     )
 }
 
-fn compare(server: &mut Server, workload: &Workload, label: &str, policy: Policy, filter: &str) -> Result<()> {
+fn compare(
+    server: &mut Server,
+    workload: &Workload,
+    label: &str,
+    policy: Policy,
+    filter: &str,
+) -> Result<()> {
     let (table, search) = (&workload.table, Search { filter, ..policy.search(workload) });
     let scan = top_ten(&format!("{table} WHERE {filter}"), &format!("{} DESC", policy.by_hand()));
     // The sketch B-tree's answers are the truth, since the scan answers only a few queries.
@@ -49,7 +64,8 @@ fn compare(server: &mut Server, workload: &Workload, label: &str, policy: Policy
     let outcomes = race(server, workload, &contenders)?;
     let [sketch, decay, scan] = [0, 1, 2].map(|at| outcomes[at].mean_millis);
     let times = [scan, sketch, decay].map(figure);
-    let (gains, recall) = ([scan / decay, sketch / decay].map(ratio), format!("{:.3}", outcomes[1].recall));
+    let (gains, recall) =
+        ([scan / decay, sketch / decay].map(ratio), format!("{:.3}", outcomes[1].recall));
     row(&[label, &policy.name(), &times[0], &times[1], &times[2], &gains[0], &gains[1], &recall]);
     Ok(())
 }
@@ -70,24 +86,50 @@ pub fn tenants(server: &mut Server) -> Result<()> {
 
 /// Re-ranks ever more of HNSW's nearest rows, until that finds 99% of the best.
 pub fn against_hnsw(server: &mut Server) -> Result<()> {
-    let columns = ["workload", "policy", "HNSW over", "rows re-ranked", "recall", "HNSW, ms", "decay, ms", "speed-up"];
+    let columns = [
+        "workload",
+        "policy",
+        "HNSW over",
+        "rows re-ranked",
+        "recall",
+        "HNSW, ms",
+        "decay, ms",
+        "speed-up",
+    ];
     heading("Against HNSW at a recall of 0.99", &columns);
     let bits = "binary_quantize(embedding)::bit(384)";
-    let graphs = [("vectors", "embedding <=> $1".to_owned()), ("bits", format!("{bits} <~> binary_quantize($1)"))];
+    let graphs = [
+        ("vectors", "embedding <=> $1".to_owned()),
+        ("bits", format!("{bits} <~> binary_quantize($1)")),
+    ];
     for name in ["busy", "big"] {
         let workload = server.workload(name)?;
         server.index(&workload, "hnsw", HNSW)?;
         server.index(&workload, "binary", &format!("USING hnsw (({bits}) bit_hamming_ops)"))?;
         with_both(server, &workload, KEYS, |server| {
-            for (policy, (graph, distance)) in HARD.iter().flat_map(|policy| graphs.iter().map(move |graph| (policy, graph))) {
+            for (policy, (graph, distance)) in
+                HARD.iter().flat_map(|policy| graphs.iter().map(move |graph| (policy, graph)))
+            {
                 let decay = using(Some(Kind::Decay), name, policy.search(&workload).exact());
                 for count in [20, 40, 70, 100, 150, 200, 300, 500, 700, 1000, 2000, 5000, 10_000] {
                     let hnsw = using(None, name, reranked(name, distance, count, *policy));
-                    let [ours, theirs] = &race(server, &workload, &[decay.clone(), hnsw])?[..] else { unreachable!() };
+                    let [ours, theirs] = &race(server, &workload, &[decay.clone(), hnsw])?[..]
+                    else {
+                        unreachable!()
+                    };
                     if theirs.recall >= 0.99 || count == 10_000 {
                         let [hnsw, decay] = [theirs, ours].map(|outcome| outcome.mean_millis);
                         let (count, recall) = (count.to_string(), format!("{:.3}", theirs.recall));
-                        row(&[name, &policy.name(), graph, &count, &recall, &figure(hnsw), &figure(decay), &ratio(hnsw / decay)]);
+                        row(&[
+                            name,
+                            &policy.name(),
+                            graph,
+                            &count,
+                            &recall,
+                            &figure(hnsw),
+                            &figure(decay),
+                            &ratio(hnsw / decay),
+                        ]);
                         break;
                     }
                 }
@@ -101,13 +143,17 @@ pub fn against_hnsw(server: &mut Server) -> Result<()> {
 fn reranked(table: &str, distance: &str, count: usize, policy: Policy) -> Contender {
     let nearest = format!("(SELECT * FROM {table} ORDER BY {distance} LIMIT {count}) hits");
     let iterate = if count > 1000 { "SET hnsw.iterative_scan = relaxed_order" } else { "" };
-    let settings = format!("SET hnsw.ef_search = {}; SET enable_seqscan = off; {iterate}", count.min(1000));
+    let settings =
+        format!("SET hnsw.ef_search = {}; SET enable_seqscan = off; {iterate}", count.min(1000));
     top_ten(&nearest, &format!("{} DESC", policy.by_hand())).with_settings("", &settings)
 }
 
 /// Ten million rows take 20 GB of disk, so the table goes afterwards.
 pub fn growth(server: &mut Server) -> Result<()> {
-    heading("Ten times the rows", &["policy", "1,000,000 rows, ms", "10,000,000 rows, ms", "ratio"]);
+    heading(
+        "Ten times the rows",
+        &["policy", "1,000,000 rows, ms", "10,000,000 rows, ms", "ratio"],
+    );
     let big = server.workload("big")?;
     let huge = server.derived(
         &big,
@@ -121,7 +167,8 @@ pub fn growth(server: &mut Server) -> Result<()> {
     server.index(&huge, "decay", &Kind::Decay.definition(KEYS))?;
     with_both(server, &big, KEYS, |server| {
         for policy in HARD {
-            let contenders = [&big, &huge].map(|own| using(Some(Kind::Decay), &own.table, policy.search(own).exact()));
+            let contenders = [&big, &huge]
+                .map(|own| using(Some(Kind::Decay), &own.table, policy.search(own).exact()));
             // A round to bring every row that is fetched into the buffer pool.
             race(server, &big.first(20), &contenders)?;
             let outcomes = race(server, &big.first(20), &contenders)?;

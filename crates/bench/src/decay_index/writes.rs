@@ -24,7 +24,8 @@ pub fn builds(server: &mut Server) -> Result<()> {
     for (table, keys) in [("busy", KEYS), ("wide", KEYS), ("big", KEYS), (&tenants, TENANT_KEYS)] {
         let mut build = |kind: Kind| -> Result<_> {
             server.run(&format!("SELECT pg_prewarm('{table}'); BEGIN; {DEFAULTS}"))?;
-            let seconds = server.timed(&format!("CREATE INDEX built ON {table} {}", kind.definition(keys)))?;
+            let seconds = server
+                .timed(&format!("CREATE INDEX built ON {table} {}", kind.definition(keys)))?;
             let megabytes = server.float("pg_relation_size('built') / 1e6")?;
             server.run("ROLLBACK")?;
             Ok((seconds, megabytes))
@@ -38,7 +39,8 @@ pub fn builds(server: &mut Server) -> Result<()> {
 
 /// Each client inserts its share of the rows one by one, in a transaction each.
 pub fn inserts(server: &mut Server) -> Result<()> {
-    let columns = ["clients", "sketch, µs", "decay, µs", "time", "sketch at most, ms", "decay at most, ms"];
+    let columns =
+        ["clients", "sketch, µs", "decay, µs", "time", "sketch at most, ms", "decay at most, ms"];
     heading("Single inserts", &columns);
     let source = with_tenants(server, 10_000)?.table;
     for clients in [1, 2] {
@@ -67,10 +69,14 @@ pub fn inserts(server: &mut Server) -> Result<()> {
             for running in (0..clients).map(client).collect::<Vec<_>>() {
                 seconds.extend(running.join().expect("a client does not panic")?);
             }
-            Ok((seconds.iter().sum::<f64>() / INSERTS as f64, seconds.into_iter().fold(0.0, f64::max)))
+            Ok((
+                seconds.iter().sum::<f64>() / INSERTS as f64,
+                seconds.into_iter().fold(0.0, f64::max),
+            ))
         };
         let (sketch, decay) = (load(Kind::Sketch)?, load(Kind::Decay)?);
-        let [a, b, c, d] = [sketch.0 * 1e6, decay.0 * 1e6, sketch.1 * 1e3, decay.1 * 1e3].map(figure);
+        let [a, b, c, d] =
+            [sketch.0 * 1e6, decay.0 * 1e6, sketch.1 * 1e3, decay.1 * 1e3].map(figure);
         row(&[&clients.to_string(), &a, &b, &ratio(decay.0 / sketch.0), &c, &d]);
     }
     server.run("DROP TABLE filled")
@@ -78,7 +84,10 @@ pub fn inserts(server: &mut Server) -> Result<()> {
 
 /// An index that was made on an empty table, beside a new build of it.
 pub fn aging(server: &mut Server) -> Result<()> {
-    heading("After a million inserts", &["state", "tenants", "as it is, ms", "rebuilt, ms", "time", "size"]);
+    heading(
+        "After a million inserts",
+        &["state", "tenants", "as it is, ms", "rebuilt, ms", "time", "size"],
+    );
     let source = with_tenants(server, 10_000)?;
     let definition = Kind::Decay.definition(TENANT_KEYS);
     // The index takes rows one at a time, however they come.
@@ -94,10 +103,14 @@ pub fn aging(server: &mut Server) -> Result<()> {
             server.run("VACUUM ANALYZE aged")?;
         }
         server.index(&workload, "new", &definition)?;
-        let size = server.float("pg_relation_size('aged_decay')::float8 / pg_relation_size('aged_new')")?;
-        for (tenants, filter, queries) in [("one of 10,000", "tenant = 7", 100), ("all", "true", 20)] {
+        let size = server
+            .float("pg_relation_size('aged_decay')::float8 / pg_relation_size('aged_new')")?;
+        for (tenants, filter, queries) in
+            [("one of 10,000", "tenant = 7", 100), ("all", "true", 20)]
+        {
             let query = Search { filter, ..Policy::Fitted.search(&workload) }.exact();
-            let contenders = ["new", "decay"].map(|other| query.clone().with_settings("", &format!("DROP INDEX aged_{other}")));
+            let contenders = ["new", "decay"]
+                .map(|other| query.clone().with_settings("", &format!("DROP INDEX aged_{other}")));
             let outcomes = race(server, &workload.first(queries), &contenders)?;
             let [old, new] = [0, 1].map(|at| outcomes[at].mean_millis);
             row(&[state, tenants, &figure(old), &figure(new), &ratio(old / new), &ratio(size)]);

@@ -81,7 +81,13 @@ impl Layout {
                 _ => blocks,
             };
             (end, row, region) = (codes + rows * kind.code_bytes(), row + rows, region + regions);
-            Section { kind, rows: row - rows..row, regions: region - regions..region, blocks, codes }
+            Section {
+                kind,
+                rows: row - rows..row,
+                regions: region - regions..region,
+                blocks,
+                codes,
+            }
         };
         let sections = counts.iter().map(place).collect();
         Self {

@@ -67,7 +67,8 @@ impl<'a> Run<'a> {
         let mut regions = section.regions.clone();
         if *rows != section.rows {
             let start_of = |region| {
-                Bytes(&self.file.read(self.index.pages, position(region)..position(region) + 4)?).size()
+                Bytes(&self.file.read(self.index.pages, position(region)..position(region) + 4)?)
+                    .size()
             };
             let later = regions.start + 1..regions.end;
             regions.start = bisect(later, middle, |at| Ok(start_of(at)? <= rows.start))? - 1;
@@ -130,7 +131,10 @@ impl<'a> Run<'a> {
                     self.layout.overflow + Bytes(&bytes[*start + row::HEADER_BYTES..]).size()?;
                 *start = bytes.len();
                 self.file.copy(pages, position..position + length, bytes)?;
-                ensure(row::length(&bytes[*start..]) == length, "a long row is not where it should be")?;
+                ensure(
+                    row::length(&bytes[*start..]) == length,
+                    "a long row is not where it should be",
+                )?;
                 bytes[*start + FLAGS_AT] = flags;
             }
         }
@@ -152,7 +156,12 @@ impl<'a> Run<'a> {
     }
 
     /// Those of `rows` that have some value in a key column. They must share all earlier keys.
-    pub fn find(&self, rows: Range<usize>, column: usize, against_value: impl Fn(&[u8]) -> Ordering) -> Result<Range<usize>> {
+    pub fn find(
+        &self,
+        rows: Range<usize>,
+        column: usize,
+        against_value: impl Fn(&[u8]) -> Ordering,
+    ) -> Result<Range<usize>> {
         let (index, mut copy) = (self.index, Rows::default());
         let mut compare = |row: usize| {
             let position = match row % FENCE_ROWS {
@@ -164,7 +173,8 @@ impl<'a> Run<'a> {
             Ok(stored.map_or(Ordering::Greater, |stored| against_value(stored).reverse()))
         };
         let start = bisect(rows.clone(), fence_or_middle, |row| compare(row).map(Ordering::is_lt))?;
-        let end = gallop(start..rows.end, fence_or_middle, |row| compare(row).map(Ordering::is_le))?;
+        let end =
+            gallop(start..rows.end, fence_or_middle, |row| compare(row).map(Ordering::is_le))?;
         Ok(start..end)
     }
 

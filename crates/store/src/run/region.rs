@@ -60,8 +60,8 @@ impl<'a> Region<'a> {
                     bytes.extend(value);
                 }
                 (_, Some(reading)) => {
-                    let range =
-                        values.fold(Interval::EMPTY, |range, value| range.union(reading.read(value)));
+                    let range = values
+                        .fold(Interval::EMPTY, |range, value| range.union(reading.read(value)));
                     bytes.put(RANGE | u8::from(range.null) | u8::from(range.nan) << 1);
                     bytes.put(range.low);
                     bytes.put(range.high);

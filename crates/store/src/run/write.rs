@@ -61,7 +61,8 @@ impl<'a> Plan<'a> {
         // A few long records do not make every slot long.
         let lengths = || batch.entries().map(|entry| entry.row.record.len());
         let mean = lengths().sum::<usize>() / sorted.len();
-        let slot_bytes = lengths().filter(|&length| length <= 2 * mean).fold(MIN_SLOT_BYTES, usize::max);
+        let slot_bytes =
+            lengths().filter(|&length| length <= 2 * mean).fold(MIN_SLOT_BYTES, usize::max);
         let overflow_bytes = lengths().filter(|&length| length > slot_bytes).sum();
         let region_bytes = directory.iter().map(Vec::len).max().unwrap_or(0);
         let layout = Layout::new([slot_bytes, region_bytes, overflow_bytes], &counts);

@@ -56,7 +56,8 @@ pub(super) fn read(
     mut survivor: impl FnMut(usize, Bounds),
 ) -> Result<()> {
     let mut reader = block::Reader::new(query, centres);
-    let (block_bytes, needed) = (block::block_bytes(query.dimensions()), reader.lines() * LINE_BYTES);
+    let (block_bytes, needed) =
+        (block::block_bytes(query.dimensions()), reader.lines() * LINE_BYTES);
     let first_block = (rows.start - section.rows.start) / ROWS;
     let end_block = (rows.end - section.rows.start).div_ceil(ROWS);
     let start = section.blocks + first_block * block_bytes;

@@ -34,8 +34,9 @@ impl Keys<'_> {
         (mut rows, column): (Range<usize>, usize),
         found: &mut impl FnMut(Range<usize>, usize) -> Result<()>,
     ) -> Result<()> {
-        let is_worthwhile =
-            |key: &&&dyn KeyValues| key.column() == column && rows.len() >= ROWS_WORTH_A_SEARCH * key.count();
+        let is_worthwhile = |key: &&&dyn KeyValues| {
+            key.column() == column && rows.len() >= ROWS_WORTH_A_SEARCH * key.count()
+        };
         let Some(key) = self.0.get(column).filter(is_worthwhile) else {
             return if rows.is_empty() { Ok(()) } else { found(rows, column) };
         };

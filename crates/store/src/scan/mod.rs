@@ -141,7 +141,8 @@ impl<'a> Scan<'a> {
             while let Some((part, stretch)) = self.deferred.pop_if(|last| last.1.end > target) {
                 *reading = self.reading(&part);
                 self.survivors.clear();
-                self.survivors.extend(self.deferred_survivors.drain(stretch.start..).take(stretch.len()));
+                self.survivors
+                    .extend(self.deferred_survivors.drain(stretch.start..).take(stretch.len()));
                 self.resume_part(screen, &part)?;
             }
         } else {
@@ -186,7 +187,8 @@ impl<'a> Scan<'a> {
         rows.sort_unstable();
         for OpenRun { run, base } in &self.runs {
             let numbers = rows.iter().filter_map(|row| (row.0 as usize).checked_sub(*base));
-            let own = numbers.filter(|&number| number < run.rows && base + number < u32::MAX as usize);
+            let own =
+                numbers.filter(|&number| number < run.rows && base + number < u32::MAX as usize);
             // It fails if the run has been merged away, and the mark is only a hint.
             run.mark(own, DEAD).ok();
         }

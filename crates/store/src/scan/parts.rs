@@ -99,7 +99,8 @@ impl Scan<'_> {
         let Some(best) = screen.best(topk::Region { columns: &columns, has_odd_vectors }) else {
             return Ok(());
         };
-        let (rows, entry) = (narrow(0..self.tail.places.len()), narrow(start..self.directory.len()));
+        let (rows, entry) =
+            (narrow(0..self.tail.places.len()), narrow(start..self.directory.len()));
         let part = Part { best, place: Place::Tail, rows, entry, open_keys: 0, has_odd_vectors };
         if !self.view.tail.is_empty() {
             return self.read_part(screen, part);
@@ -108,9 +109,14 @@ impl Scan<'_> {
         Ok(())
     }
 
-    pub(super) fn queue_new_runs(&mut self, screen: &mut Screen, reading: &mut Reading) -> Result<()> {
+    pub(super) fn queue_new_runs(
+        &mut self,
+        screen: &mut Screen,
+        reading: &mut Reading,
+    ) -> Result<()> {
         // Runs that were open before the view moved on.
-        let known: foldhash::HashSet<_> = self.runs.iter().map(|open| open.run.file.owner).collect();
+        let known: foldhash::HashSet<_> =
+            self.runs.iter().map(|open| open.run.file.owner).collect();
         for at in 0..self.view.runs.len() {
             let listed = &self.view.runs[at];
             if !known.contains(&listed.file.owner) {
@@ -150,7 +156,14 @@ impl Scan<'_> {
                         let rows = narrow(first..rows.end.min(first + run.portion_rows()));
                         let entry = narrow(entry.clone());
                         self.queue.try_reserve(1)?;
-                        self.queue.push(Part { best, place, rows, entry, open_keys, has_odd_vectors });
+                        self.queue.push(Part {
+                            best,
+                            place,
+                            rows,
+                            entry,
+                            open_keys,
+                            has_odd_vectors,
+                        });
                     }
                 }
                 ensure(wanted.is_empty(), "a run's regions leave a gap")

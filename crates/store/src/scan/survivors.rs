@@ -79,7 +79,8 @@ impl Offered {
 impl Scan<'_> {
     /// Makes a part's region the screen's current one. `None` if none of its rows can win.
     fn enter(&self, screen: &mut Screen, part: &Part) -> Result<Option<Band>> {
-        let columns = Region::decode(&self.directory[part.entry()])?.summaries(self.index.schema)?;
+        let columns =
+            Region::decode(&self.directory[part.entry()])?.summaries(self.index.schema)?;
         Ok(screen.enter(topk::Region { columns: &columns, has_odd_vectors: part.has_odd_vectors }))
     }
 
@@ -139,7 +140,9 @@ impl Scan<'_> {
             self.sift(screen, part, screen.has_policy())?;
             screen.entries_read += self.survivors.len();
             let ends = self.survivors.first().zip(self.survivors.last());
-            let Some((first, last)) = ends.filter(|_| !part.has_odd_vectors) else { return Ok(false) };
+            let Some((first, last)) = ends.filter(|_| !part.has_odd_vectors) else {
+                return Ok(false);
+            };
             rows = first.row as usize..last.row as usize + 1;
             visible = Some(std::mem::take(&mut self.survivors));
         } else {
@@ -151,7 +154,8 @@ impl Scan<'_> {
         let stretch = (run, &run.sections()[section as usize], rows);
         let Some(mut visible) = visible else {
             let keep = |row, bounds| self.survivors.push(Survivor::new(row, bounds));
-            return first_pass::read(pages, stretch, (&self.query, centres), band, keep).map(|()| true);
+            return first_pass::read(pages, stretch, (&self.query, centres), band, keep)
+                .map(|()| true);
         };
         // Every row is bounded, so that not even the time taken follows a hidden row's vector.
         let mut next = visible.iter_mut().peekable();
@@ -201,17 +205,20 @@ impl Scan<'_> {
         let limit = wanted.saturating_mul(2).saturating_add(EXTRA_OFFERS);
         // Where no band is known, the closest rows are the best guess.
         let order = |survivor: &Survivor| (survivor.promise, survivor.bounds.estimate);
-        let mut promising: Vec<_> = self.survivors.iter().map(order).filter(|key| key.0 > 0.0).collect();
+        let mut promising: Vec<_> =
+            self.survivors.iter().map(order).filter(|key| key.0 > 0.0).collect();
         let least = match promising.len() > limit {
             true => {
-                let descending = |a: &(f32, f32), b: &(f32, f32)| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1));
+                let descending =
+                    |a: &(f32, f32), b: &(f32, f32)| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1));
                 *promising.select_nth_unstable_by(limit, descending).1
             }
             false => (0.0, 0.0),
         };
         let start = self.deferred_survivors.len();
         self.deferred_survivors.try_reserve(self.survivors.len())?;
-        self.deferred_survivors.extend(self.survivors.extract_if(.., |survivor| order(survivor) < least));
+        self.deferred_survivors
+            .extend(self.survivors.extract_if(.., |survivor| order(survivor) < least));
         if self.deferred_survivors.len() > start {
             self.deferred.push((part.clone(), start..self.deferred_survivors.len()));
         }
@@ -227,10 +234,15 @@ impl Scan<'_> {
             let run = &self.runs[run as usize].run;
             let survivors = std::cell::Cell::from_mut(&mut self.survivors[..]).as_slice_of_cells();
             let number = |at: usize| survivors[at].get().row as usize;
-            run.read_codes(&run.sections()[section as usize], survivors.len(), number, |at, code| {
-                let bounds = bound(&self.query, centres, code);
-                survivors[at].set(Survivor { bounds, ..survivors[at].get() });
-            })?;
+            run.read_codes(
+                &run.sections()[section as usize],
+                survivors.len(),
+                number,
+                |at, code| {
+                    let bounds = bound(&self.query, centres, code);
+                    survivors[at].set(Survivor { bounds, ..survivors[at].get() });
+                },
+            )?;
         }
         let has_row_bands = screen.has_row_bands();
         for survivor in &mut self.survivors {
@@ -244,7 +256,8 @@ impl Scan<'_> {
                 }
                 Place::Run { run, section } => {
                     let open = &self.runs[run as usize];
-                    let origin = (open.base + survivor.row as usize).try_into().unwrap_or(NO_ORIGIN);
+                    let origin =
+                        (open.base + survivor.row as usize).try_into().unwrap_or(NO_ORIGIN);
                     let kind = open.run.sections()[section as usize].kind;
                     (kind, self.rows.get(index, survivor.record as usize)?, origin)
                 }

@@ -60,7 +60,8 @@ impl Pages for Memory {
         let mut copies = Copies(self, BTreeMap::new());
         edit(&mut copies)?;
         assert!(copies.1.len() <= 4);
-        if self.changes_left.get() == Some(0) || copies.1.keys().any(|&block| block >= self.count()) {
+        if self.changes_left.get() == Some(0) || copies.1.keys().any(|&block| block >= self.count())
+        {
             return Err(Error::invalid("crashed", ""));
         }
         self.changes_left.update(|left| left.map(|left| left - 1));

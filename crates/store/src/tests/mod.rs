@@ -198,9 +198,13 @@ fn soak_damage_gives_an_error_and_never_a_panic() {
         found += usize::from(verdict.is_err());
         let answer = Question::random(&table).answer(&table, &|| {});
         assert!(verdict.is_err() || answer.as_ref().is_ok_and(|[found, best]| found == best));
-        let results = [verdict, answer.map(drop), table.insert(2), table.delete(is_hidden).map(drop)];
+        let results =
+            [verdict, answer.map(drop), table.insert(2), table.delete(is_hidden).map(drop)];
         for error in results.into_iter().filter_map(Result::err) {
-            assert!(error.0.class == Class::DamagedIndex || error.0.message == "crashed", "{error}");
+            assert!(
+                error.0.class == Class::DamagedIndex || error.0.message == "crashed",
+                "{error}"
+            );
         }
     }
     assert!(found > rounds(300), "{found}");
@@ -230,5 +234,8 @@ fn format_1_never_changes() {
     let hash = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
     let pages = table.memory.pages.borrow();
     assert_eq!(&pages[0][..8], b"DCAY\x01\0\0\0");
-    assert_eq!(pages.as_flattened().iter().fold(0xCBF2_9CE4_8422_2325, hash), 15_195_154_515_845_568_603);
+    assert_eq!(
+        pages.as_flattened().iter().fold(0xCBF2_9CE4_8422_2325, hash),
+        15_195_154_515_845_568_603
+    );
 }

@@ -43,12 +43,17 @@ impl Question {
 
     /// `None` if the note is not wanted. One of other dimensions ranks as NULL.
     fn rank(&self, key: Key, id: RowId, note: &Note) -> Option<Rank> {
-        let is_tenant = |wanted: &&str| note.tenant.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(wanted));
-        if self.has_policy && is_hidden(id) || self.tenants.as_ref().is_some_and(|all| !all.iter().any(is_tenant)) {
+        let is_tenant = |wanted: &&str| {
+            note.tenant.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(wanted))
+        };
+        if self.has_policy && is_hidden(id)
+            || self.tenants.as_ref().is_some_and(|all| !all.iter().any(is_tenant))
+        {
             return None;
         }
         let score = note.vector.as_ref().filter(|own| own.len() == self.vector.len()).map(|own| {
-            let pairs = || own.iter().zip(&self.vector).map(|(&a, &b)| (f64::from(a), f64::from(b)));
+            let pairs =
+                || own.iter().zip(&self.vector).map(|(&a, &b)| (f64::from(a), f64::from(b)));
             let sum = |term: fn(f64, f64) -> f64| pairs().map(|(a, b)| term(a, b)).sum::<f64>();
             let lengths = || (sum(|a, _| a * a) * sum(|_, b| b * b)).sqrt();
             note.weight
@@ -84,7 +89,8 @@ impl Question {
             Metric::Cosine => Interval::new(-1.0, 1.0),
             _ => Interval::new(-1e9, 1e9),
         };
-        let (mut policy, threshold) = (Policy(self.has_policy), Threshold::new(Some(self.wanted), false));
+        let (mut policy, threshold) =
+            (Policy(self.has_policy), Threshold::new(Some(self.wanted), false));
         let screen = Screen::new(&formula, &mut policy, &Utc, possible, threshold, false, 1 << 20);
         let budget = Budget {
             table_rows: 1e12,
