@@ -1,7 +1,6 @@
 //! The decay index beside a scan, the sketch B-tree and HNSW. All times are means.
 
 mod first_pass;
-mod formulas;
 mod searches;
 mod writes;
 
@@ -16,11 +15,10 @@ const SIM: &str = "(1 - (embedding <=> $1))";
 const KEYS: &str = "note_type, ts";
 
 pub fn run(server: &mut Server) -> Result<()> {
-    let parts: [(&str, fn(&mut Server) -> Result<()>); 9] = [
+    let parts: [(&str, fn(&mut Server) -> Result<()>); 8] = [
         ("speed", searches::speed),
         ("hnsw", searches::against_hnsw),
         ("tenants", searches::tenants),
-        ("formulas", formulas::run),
         ("first_pass", first_pass::run),
         ("builds", writes::builds),
         ("inserts", writes::inserts),
