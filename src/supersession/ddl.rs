@@ -20,15 +20,15 @@ use crate::pg::{Oid, catalog, session, settings};
 /// The functions that track and untrack a table turn this on around their own DDL.
 const DEFINING: &std::ffi::CStr = c"pg_decay.defining";
 
-/// The tables that a command created or altered, and those that its new tables inherit from.
+/// The tables that a command created or altered and those that they inherit from, with whether it created one.
 const ALTERED: &str = "
-    WITH named (id) AS (
+    WITH named (id, is_new) AS (
         SELECT CASE classid WHEN 'pg_class'::regclass THEN objid
             WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = objid)
-            WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = objid) END
+            WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = objid) END, command_tag = 'CREATE TABLE'
         FROM pg_event_trigger_ddl_commands())
-    SELECT id FROM named JOIN pg_class ON oid = id WHERE relkind IN ('r', 'p')
-    UNION SELECT inhparent FROM named JOIN pg_inherits ON inhrelid = id";
+    SELECT id, is_new FROM named JOIN pg_class ON oid = id WHERE relkind IN ('r', 'p')
+    UNION SELECT inhparent, is_new FROM named JOIN pg_inherits ON inhrelid = id";
 
 /// For each dropped trigger of ours, index and policy: its table, what it was, and the table at the
 /// top of that one's partitions that had the defining trigger. It runs on the catalogs as they were.
@@ -103,25 +103,30 @@ fn after_alter(alterations: &[Alteration], schema: Oid) -> Result<()> {
         altered.records.iter().filter_map(|table| root_of(oid(table, 0))).collect();
     roots.sort_unstable_by_key(|&root| u32::from(root));
     roots.dedup();
+    // A dump has all its partitions in place before it starts tracking, so one that comes now needs its trigger from us.
+    let changes_partitions =
+        altered.records.iter().any(|table| table.get(1).is_some_and(Value::boolean))
+            || alterations.iter().any(|alteration| matches!(alteration, Alteration::Partition(_)));
+    let is_restore = session::is_restoring() && !changes_partitions;
     let checks = |alteration: &Alteration| match alteration {
         &Alteration::Partition(table) if trigger::has_no_pages(table) => None,
         &Alteration::Partition(table) if root_of(table).is_none() => Some(Checks::None),
         Alteration::EnableTrigger(Some(name)) if !name.starts_with("decay_supersession") => None,
         _ => Some(Checks::Links),
     };
-    roots
-        .into_iter()
-        .try_for_each(|root| follow(root, schema, alterations.iter().filter_map(checks).max()))
+    roots.into_iter().try_for_each(|root| {
+        follow(root, schema, is_restore, alterations.iter().filter_map(checks).max())
+    })
 }
 
 /// Brings a table's triggers in line with its primary key, partitions and policies. It works out
 /// every row again if that changed the definition, or if `refill` says how.
-fn follow(root: Oid, schema: Oid, refill: Option<Checks>) -> Result<()> {
+fn follow(root: Oid, schema: Oid, is_restore: bool, refill: Option<Checks>) -> Result<()> {
     let sql = format!("SELECT {}._decay_follow_table($1, $2)", spi::schema_name(schema));
     let connection = Connection::open();
     let statement = connection.prepare(sql, vec![spi::REGCLASS, spi::BOOL], Planning::Custom);
-    let arguments = [u32::from(root).into(), session::is_restoring().into()]
-        .map(|number| Some(Value::integer(number)));
+    let arguments =
+        [u32::from(root).into(), is_restore.into()].map(|number| Some(Value::integer(number)));
     let redefined = connection
         .run(&statement, arguments)
         .first()
@@ -154,7 +159,7 @@ fn after_drop(schema: Oid) -> Result<()> {
             lenient_in_restore(|| fill(&Tracked::of(root)?, Checks::None))?;
         } else if !is_intended {
             // This also replaces the index that a changed primary key needs.
-            follow(root, schema, None)?;
+            follow(root, schema, false, None)?;
             if let Some((columns, _)) =
                 Tracked::of(root)?.indexes(root).into_iter().find(|(_, exists)| !exists)
             {

@@ -71,6 +71,14 @@ fn parallel_data_only_and_clean_restores_keep_tracking() {
 }
 
 #[test]
+fn partition_that_is_added_under_the_settings_of_a_dump_is_followed() {
+    let mut db = partitioned(Db::new());
+    db.run("DROP TABLE late; SET check_function_bodies = off; SET row_security = off; CREATE TABLE late PARTITION OF notes DEFAULT");
+    assert_eq!(db.latest_after(&insert(2, "'a'", 20, "NULL")), "2");
+    assert_eq!(db.latest_after("TRUNCATE late"), "1");
+}
+
+#[test]
 fn concurrent_ddl_that_supersession_does_not_need_passes() {
     let mut db = tracked(Db::new());
     db.run("CREATE INDEX mine ON notes (body); CREATE TABLE other (id int) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF other FOR VALUES IN (1)");
