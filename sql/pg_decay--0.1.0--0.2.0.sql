@@ -578,171 +578,24 @@ END $$;
 
 -- decay_check and decay_suggest.
 
--- decay_check takes one sample of a table, and three functions each look at one side of it.
+DROP FUNCTION _decay_is_near_miss(text, text), _decay_check_index(regclass, name, name, name, integer),
+    _decay_check_types(regclass, name, text, text[]), _decay_check_times(regclass, name, timestamptz[]);
 
-CREATE OR REPLACE FUNCTION _decay_is_near_miss(text, text) RETURNS boolean
-    IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_is_near_miss';
-COMMENT ON FUNCTION _decay_is_near_miss IS 'internal: whether one name looks like a typo of another';
+-- decay_check. An empty name stands for the column or expression that the table's index has.
 
-CREATE OR REPLACE FUNCTION _decay_check_index("table" regclass, ts name, note_type name, embedding name, bits integer)
-RETURNS TABLE (severity text, finding text, fix text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH sketch AS (
-        SELECT indexrelid::regclass AS index, indisvalid, definition LIKE '%, 8)' AS has_eight_bits,
-            place > 1 AND pg_get_indexdef(indexrelid, place - 1, false) = quote_ident(ts)
-                OR starts_with(ltrim(pg_get_indexdef(indexrelid, place - 1, false), '('), quote_ident(ts) || ' AT TIME ZONE') AS follows_ts
-        FROM pg_index JOIN pg_class ON oid = indexrelid AND relam = 403, generate_series(1, indnkeyatts) place,
-            pg_get_indexdef(indexrelid, place, false) definition, substring(definition FROM 'decay_sketch\(+(.*)') argument
-        WHERE indrelid = "table" AND starts_with(argument, quote_ident(embedding))
-          AND substr(argument, length(quote_ident(embedding)) + 1, 1) IN (',', ')')
-        ORDER BY follows_ts DESC, indisvalid DESC, has_eight_bits DESC LIMIT 1
-    ), wanted AS (
-        SELECT format('CREATE INDEX ON %s (%s%I, %s.decay_sketch(%I%s));', "table", quote_ident(note_type) || ', ', ts,
-            extnamespace::regnamespace, embedding, CASE bits WHEN 8 THEN ', 8' END) AS creation
-        FROM pg_extension WHERE extname = 'pg_decay'
-    )
-    SELECT 'warning', found.* FROM wanted LEFT JOIN sketch ON true, LATERAL (
-        SELECT format('no sketch index on %I: every query scans the whole table', embedding), creation WHERE index IS NULL
-        UNION ALL SELECT format('sketch index %s is unusable: the column before the sketch is not %I', index, ts), creation WHERE NOT follows_ts
-        UNION ALL SELECT format('sketch index %s is unusable: its build did not finish', index), format('REINDEX INDEX %s;', index)
-            WHERE follows_ts AND NOT indisvalid
-        UNION ALL SELECT format('sketch index %s has 4 bits, too few for similarities this close together', index),
-            format('%s; DROP INDEX %s;', regexp_replace('CREATE INDEX ON ' || regexp_replace(substr(pg_get_indexdef(index),
-                strpos(pg_get_indexdef(index), 'INDEX ') + length((SELECT format('INDEX %I ON ', relname) FROM pg_class WHERE oid = index))), '^ONLY ', ''),
-                '(decay_sketch\((?:[^(),]|\([^()]*\))*)(, 4)?\)', '\1, 8)'), index)
-            WHERE follows_ts AND indisvalid AND bits = 8 AND NOT has_eight_bits
-    ) found;
-$$;
-COMMENT ON FUNCTION _decay_check_index IS 'internal: findings about the sketch index';
+CREATE FUNCTION _decay_findings("table" regclass, ts text, note_type text, embedding text, profile text)
+    RETURNS jsonb STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'decay_check';
+COMMENT ON FUNCTION _decay_findings(regclass, text, text, text, text) IS 'internal: the rows of decay_check';
 
-CREATE OR REPLACE FUNCTION _decay_check_types("table" regclass, note_type name, profile text, sample text[])
-RETURNS TABLE (severity text, finding text, fix text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH configured AS (
-        SELECT h.note_type AS name, h.profile AS owner, @extschema@._decay_name_key(h.note_type) AS key FROM @extschema@.decay_half_lives h
-        WHERE @extschema@._decay_name_key(h.profile) = @extschema@._decay_name_key($3)
-    ), seen AS (
-        SELECT mode() WITHIN GROUP (ORDER BY name) AS name, @extschema@._decay_name_key(name) AS key, count(*)
-        FROM unnest(sample) name WHERE name IS NOT NULL GROUP BY 2
-    ), unconfigured AS (
-        SELECT * FROM seen WHERE key NOT IN (SELECT key FROM configured) ORDER BY count DESC, name LIMIT 50
-    ), matched AS (
-        SELECT u.name, near.name AS near, near.owner
-        FROM unconfigured u LEFT JOIN LATERAL (
-            SELECT * FROM configured c WHERE @extschema@._decay_is_near_miss(u.name, c.name) ORDER BY c.name LIMIT 1) near ON true
-    ), target (config, hours) AS (
-        SELECT $name$@extschema@.decay_half_lives$name$, @extschema@.decay_policy($3) ->> 'default_half_life_hours'
-    )
-    SELECT 'warning', format('type "%s" has no half-life, but "%s" has: one may be a typo', name, near),
-        format('INSERT INTO %1$s SELECT %2$L, half_life_hours, curve, grace_hours, min_recency, profile FROM %1$s WHERE (profile, note_type) = (%3$L, %4$L);',
-            config, name, owner, near)
-    FROM matched, target WHERE near IS NOT NULL
-    UNION ALL
-    SELECT 'info', format('type "%s" has no half-life, and fades at the default of %s hours', name, hours),
-        format('INSERT INTO %s (note_type, half_life_hours, profile) VALUES (%L, %L, %L);', config, name, hours, $3)
-    FROM matched, target WHERE near IS NULL
-    UNION ALL (
-    SELECT 'info', format('type "%s" is configured, but no sampled row has it', name),
-        format('SELECT * FROM %s WHERE (profile, note_type) = (%L, %L);', config, owner, name)
-    FROM configured, target WHERE sample <> '{}' AND key NOT IN (SELECT key FROM seen)
-        AND name NOT IN (SELECT near FROM matched WHERE near IS NOT NULL) ORDER BY name LIMIT 50)
-$$;
-COMMENT ON FUNCTION _decay_check_types IS 'internal: findings about note types';
-
-CREATE OR REPLACE FUNCTION _decay_check_times("table" regclass, ts name, sample timestamptz[])
-RETURNS TABLE (severity text, finding text, fix text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    -- Each fix repairs the rows whose unit was mistaken, and lists the rest, whose times only the user knows.
-    SELECT 'warning', format('%s of %s sampled rows %s', count, cardinality(sample), problem),
-        format(repair || ' SELECT * FROM %1$s WHERE ' || test || ' LIMIT 100;', "table", ts)
-    FROM (SELECT count(*) FILTER (WHERE t IS NULL), count(*) FILTER (WHERE t > now() + interval '1 year'),
-              count(*) FILTER (WHERE t BETWEEN '1969-12-31Z' AND '1970-02-01Z') FROM unnest(sample) t) counts (undated, future, epoch),
-        LATERAL (VALUES
-            (undated, 'have a NULL time, and rank as infinitely old', '%2$I IS NULL', 'ALTER TABLE %1$s ALTER %2$I SET DEFAULT now();'),
-            (future, 'are dated far in the future, as when milliseconds are read as seconds', $sql$%2$I > now() + interval '1 year'$sql$,
-                $sql$UPDATE %1$s SET %2$I = to_timestamp(extract(epoch FROM %2$I) / 1000) WHERE extract(epoch FROM %2$I) / 1000 BETWEEN 1e9 AND extract(epoch FROM now()) + 3e7;$sql$),
-            (epoch, 'are dated 1970, as when a time is 0 or seconds are read as milliseconds', $sql$%2$I BETWEEN '1969-12-31' AND '1970-02-01'$sql$,
-                $sql$UPDATE %1$s SET %2$I = to_timestamp(extract(epoch FROM %2$I) * 1000) WHERE extract(epoch FROM %2$I) * 1000 BETWEEN 1e9 AND extract(epoch FROM now()) + 3e7;$sql$)
-        ) found (count, problem, test, repair)
-    WHERE count > 0;
-$$;
-COMMENT ON FUNCTION _decay_check_times IS 'internal: findings about times';
-
-CREATE OR REPLACE FUNCTION decay_check("table" regclass, ts text DEFAULT 'ts', note_type text DEFAULT 'note_type',
-    embedding text DEFAULT 'embedding', profile text DEFAULT 'default')
-RETURNS TABLE (severity text, finding text, fix text)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET jit = off AS $$
-DECLARE
-    ts_column name := @extschema@._decay_column("table", ts, 'ts');
-    type_column name := CASE WHEN note_type IS NOT NULL THEN @extschema@._decay_column("table", note_type, 'note_type') END;
-    vector_column name := @extschema@._decay_column("table", embedding, 'embedding');
-    time_type regtype := @extschema@._decay_column_type("table", ts_column);
-    vector_type regtype := @extschema@._decay_column_type("table", vector_column);
-    pgvector regnamespace := (SELECT extnamespace FROM pg_extension WHERE extname = 'vector');
-    policy jsonb := @extschema@.decay_policy(profile);
-    alpha float8 := policy ->> 'alpha';
-    percent float8; reach float8; balanced float8;
-    sample record; recency record;
-BEGIN
-    IF (SELECT relkind NOT IN ('r', 'p', 'm') FROM pg_class WHERE oid = "table") THEN
-        RAISE wrong_object_type USING MESSAGE = format('%s is not a table', "table"), HINT = 'Name the table that holds the notes.';
-    ELSIF time_type NOT IN ('timestamptz'::regtype, 'timestamp', 'date') THEN
-        RAISE datatype_mismatch USING MESSAGE = format('ts: column "%s" has type %s', ts_column, time_type),
-            HINT = 'Name a timestamptz, timestamp or date column. A generated column can hold decay_timestamp(...).';
-    ELSIF pgvector IS NULL OR vector_type NOT IN ('real[]'::regtype, to_regtype(pgvector || '.vector'), to_regtype(pgvector || '.halfvec')) THEN
-        RAISE datatype_mismatch USING MESSAGE = format('embedding: column "%s" has type %s', vector_column, vector_type),
-            HINT = 'Install pgvector, and name a vector, halfvec or real[] column.';
-    END IF;
-
-    -- About 10,000 rows. A table that was never analysed is taken to have 20 in a page.
-    SELECT least(100, 1e6 / greatest(1, sum(pg_relation_size(oid) / 8192 * CASE WHEN reltuples > 0 AND relpages > 0 THEN reltuples / relpages ELSE 20 END)))
-    INTO percent FROM pg_class WHERE oid = "table" OR oid IN (SELECT relid FROM pg_partition_tree("table"));
-    EXECUTE format($sql$
-        WITH sample AS MATERIALIZED (SELECT %2$I::timestamptz AS ts, %3$s::text AS note_type, %4$I AS v, %5$s.vector_norm(%4$I::%5$s.vector) AS length
-            FROM %1$s TABLESAMPLE SYSTEM ($1) REPEATABLE (0)),
-        few AS MATERIALIZED (SELECT v::%5$s.vector, row_number() OVER () AS n
-            FROM (SELECT v FROM sample WHERE length > 0 ORDER BY hashfloat8(length + date_part('epoch', ts)) LIMIT 100) picked)
-        SELECT * FROM
-            (SELECT coalesce(array_agg(ts), '{}') AS times, coalesce(array_agg(note_type), '{}') AS types, count(*) FILTER (WHERE length = 0) AS zeros,
-                percentile_cont(0.5) WITHIN GROUP (ORDER BY length) FILTER (WHERE length > 0) AS length FROM sample) rows,
-            (SELECT avg(sim) AS mean, CASE WHEN count(*) >= 100 THEN stddev(sim) END AS spread, max(%5$s.vector_dims(a.v)) AS dimensions
-             FROM few a JOIN few b ON a.n < b.n AND %5$s.vector_dims(a.v) = %5$s.vector_dims(b.v),
-                 LATERAL (SELECT 1 - %5$s.cosine_distance(a.v, b.v) AS sim OFFSET 0) pair) pairs
-        $sql$, "table", ts_column, coalesce(quote_ident(type_column), 'NULL'), vector_column, pgvector)
-    INTO sample USING percent;
-
-    -- Four bits blur a similarity by about 0.107 times the sine of its angle.
-    RETURN QUERY SELECT * FROM @extschema@._decay_check_index("table", ts_column, type_column, vector_column,
-        CASE WHEN 0.107 * sqrt(greatest(0, 1 - sample.mean ^ 2)) > 2.5 * sample.spread AND sample.dimensions <= 2048 THEN 8 ELSE 4 END);
-    RETURN QUERY SELECT * FROM @extschema@._decay_check_types("table", type_column, profile, sample.types) WHERE type_column IS NOT NULL;
-    RETURN QUERY SELECT * FROM @extschema@._decay_check_times("table", ts_column, sample.times);
-    RETURN QUERY SELECT 'warning', format('%I is a %s column: it has no time zone, so scoring it fails in sessions outside UTC', ts_column, time_type),
-        format($sql$ALTER TABLE %s ALTER %2$I TYPE timestamptz USING %2$I::timestamp AT TIME ZONE 'UTC';$sql$, "table", ts_column)
-        WHERE time_type <> 'timestamptz'::regtype;
-    RETURN QUERY SELECT 'warning', format('%s of %s sampled rows have a zero vector, and rank last', sample.zeros, cardinality(sample.times)),
-        format('UPDATE %s SET %2$I = NULL WHERE %3$s.vector_norm(%2$I::%3$s.vector) = 0;', "table", vector_column, pgvector)
-        WHERE sample.zeros > 0;
-    RETURN QUERY SELECT 'info', format('vectors have a length of about %s: cosine works, but inner product and L2 are off the similarity scale', round(sample.length::numeric, 3)),
-        format('UPDATE %s SET %2$I = %3$s.l2_normalize(%2$I::%3$s.vector);', "table", vector_column, pgvector)
-        WHERE abs(sample.length - 1) > 0.05;
-
-    SELECT max(r) - min(r) AS range, percentile_disc(0.1) WITHIN GROUP (ORDER BY abs(date_part('epoch', now() - t)) / 3600) AS age, max(t) > min(t) AS varies
-    INTO recency FROM unnest(sample.times, sample.types) u (t, n), @extschema@.decay_score(1::float8, t, n, now(), 0::float8, profile) r WHERE isfinite(t);
-    -- The best matches lie about four deviations above the mean.
-    reach := CASE policy ->> 'blend' WHEN 'sum' THEN 1 ELSE greatest(sample.mean, 0) + 4 * sample.spread END;
-    balanced := round((reach / (reach + 4 * sample.spread))::numeric, 2);
-    IF alpha > 0 AND sample.spread > 0 AND (1 - alpha) * reach * recency.range > 5 * alpha * 4 * sample.spread THEN
-        RETURN QUERY SELECT 'warning', format('recency drowns similarity: similarities differ by only about %s, too little for alpha %s', round(4 * sample.spread::numeric, 3), alpha),
-            format($sql$SELECT %1$s.decay_apply(%1$s.decay_policy(%2$L) || '{"alpha": %3$s}', %2$L);$sql$, $name$@extschema@$name$, profile, balanced);
-    ELSIF alpha < 1 AND recency.varies AND recency.range < 0.02 THEN
-        RETURN QUERY SELECT 'warning', 'similarity drowns recency: under these half-lives all sampled rows have faded alike, or none has',
-            format($sql$SELECT %1$s.decay_apply(%1$s.decay_policy(%2$L) || '{"default_half_life_hours": %3$s}', %2$L); $sql$ ||
-                'UPDATE %1$s.decay_half_lives SET half_life_hours = half_life_hours * %3$s / %4$s WHERE %1$s._decay_name_key(profile) = %1$s._decay_name_key(%2$L);',
-                $name$@extschema@$name$, profile, ceil(recency.age + 0.01),
-                coalesce((SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY hours::float8) FROM jsonb_path_query(policy, '$.types.*.half_life_hours ? (@ > 0)') hours), 1));
-    END IF;
-END $$;
-COMMENT ON FUNCTION decay_check IS 'samples a table, and lists what would spoil its ranking, with SQL to fix it';
+CREATE OR REPLACE FUNCTION decay_check("table" regclass, ts text DEFAULT '', note_type text DEFAULT '',
+    embedding text DEFAULT '', profile text DEFAULT 'default')
+RETURNS TABLE (severity text, finding text, fix text) STABLE
+BEGIN ATOMIC
+    SELECT * FROM pg_catalog.jsonb_to_recordset(_decay_findings("table", ts, note_type, embedding, profile))
+        AS findings (severity text, finding text, fix text);
+END;
+COMMENT ON FUNCTION decay_check(regclass, text, text, text, text)
+    IS 'samples a table, and lists what would spoil its ranking, with SQL to fix it';
 
 -- decay_suggest. An empty name stands for the column or expression that the table's index has.
 

@@ -49,16 +49,17 @@ impl<T: Copy> Spellings<T> {
         Self { column, short: HashMap::default(), long: HashMap::default() }
     }
 
+    /// An error of `learn` aborts the statement. Returning it would slow down the usual case.
     #[inline(always)]
-    pub fn get(&mut self, note_type: Value, learn: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    pub fn get(&mut self, note_type: Value, learn: impl FnOnce(&str) -> Result<T>) -> T {
         let key = match self.column {
             TypeColumn::Text => note_type.short_bytes(),
             TypeColumn::Enum => Some(note_type.int32() as u128),
         };
-        match key.and_then(|key| self.short.get(&key)) {
-            Some(known) => Ok(*known),
-            None => self.get_slowly(note_type, key, learn),
+        if let Some(known) = key.and_then(|key| self.short.get(&key)) {
+            return *known;
         }
+        error::or_raise(self.get_slowly(note_type, key, learn))
     }
 
     #[inline(never)]
@@ -183,12 +184,11 @@ impl Scorer {
             TypeColumn::Text => &policy.texts,
             TypeColumn::Enum => &policy.labels,
         };
-        let meaning = spellings.borrow_mut().get(note_type, |name| {
+        spellings.borrow_mut().get(note_type, |name| {
             // No policy holds a name that is too long to fold.
             let configured = fold(name).ok().and_then(|folded| policy.configured(&folded));
             Ok((configured.unwrap_or(policy.default), configured.is_some()))
-        });
-        meaning.unwrap_or_else(|cause| error::raise(cause))
+        })
     }
 
     pub fn fade(&mut self, note_type: Option<Value>) -> Fade {

@@ -208,3 +208,56 @@ fn hashed_aggregate_gives_its_result_again_on_a_rescan() {
     assert!(db.plan(query).contains("HashAggregate"));
     assert_eq!(db.rows(query), ["200"; 4]);
 }
+
+#[test]
+fn query_id_may_be_a_uuid() {
+    let mut db = planted(40, 0.6);
+    let as_uuid = |sql: &str| sql.replace("(query_id", "(lpad(query_id::text, 32, '0')::uuid");
+    for sql in [
+        &format!("{TUNE}) FROM pairs"),
+        "SELECT decay_evaluate(query_id, sim, grade, 3) FROM pairs",
+    ] {
+        assert_eq!(db.one(&as_uuid(sql)), db.one(sql));
+    }
+}
+
+/// Simulates 500 users, whose right note is the best under `truth` with some noise. Returns the gain
+/// over similarity that tuning on their clicks reports, and the true gain of its policy.
+fn gains_from_clicks(truth: &str, as_advised: bool) -> (f64, f64) {
+    let [setup, tune] = crate::docs::blocks_run_by("tuning.md", file!());
+    let mut db = Db::new();
+    db.topical_notes(300, "hour");
+    db.run(&format!(
+        "UPDATE notes SET ts = now() - (now() - ts) * 10; {setup} CREATE INDEX ON shown (search_id);
+         CREATE TABLE searches AS SELECT md5(n::text)::uuid AS search_id,
+             ARRAY(SELECT random() - 0.5 + 0 * n FROM generate_series(1, 16))::vector AS query FROM generate_series(1, 500) n;
+         CREATE TABLE pairs AS SELECT *, 1 = rank() OVER (PARTITION BY search_id ORDER BY {truth} + noise DESC) AS is_right
+         FROM (SELECT search_id, id, 1 - (embedding <=> query) AS sim, ts, random() * 0.05 AS noise FROM searches, notes OFFSET 0) pairs"
+    ));
+    db.run(if as_advised {
+        "CREATE TABLE places AS SELECT search_id, id, place FROM searches, explore(search_id, query) WITH ORDINALITY results (id, place)"
+    } else {
+        "CREATE TABLE places AS SELECT * FROM (SELECT *, rank() OVER (PARTITION BY search_id ORDER BY decay_score(sim, ts, NULL, alpha => 0.4) DESC) AS place FROM pairs) ranked WHERE place <= 10;
+         INSERT INTO shown SELECT search_id, id, sim, ts FROM places"
+    });
+    // A user looks at a result less often the lower it is, and also clicks some wrong ones.
+    db.run("UPDATE shown SET clicked = random() < CASE WHEN pairs.is_right THEN 0.95 ELSE 0.25 END / place
+            FROM places JOIN pairs USING (search_id, id) WHERE (shown.search_id, note_id) = (places.search_id, id)");
+    let report = db.json(&tune);
+    let mrr = |score: &str| {
+        format!("(decay_evaluate(search_id, {score}, is_right::int) -> 'mrr')::float8")
+    };
+    let tuned = format!("decay_score_with(sim, ts, NULL, now(), '{}')", report["policy"]);
+    let true_gain = db.float(&format!("SELECT {} - {} FROM pairs", mrr(&tuned), mrr("sim")));
+    (number(&report, "/gain_over_similarity/mean"), true_gain)
+}
+
+#[test]
+fn clicks_mislead_unless_they_are_logged_as_the_docs_advise() {
+    let (reported, truly) = gains_from_clicks("sim", false);
+    assert!(reported > 0.05 && truly < -0.2, "{reported} {truly}");
+    let (reported, truly) = gains_from_clicks("sim", true);
+    assert!(reported < 0.02 && truly > -0.02, "{reported} {truly}");
+    let (reported, truly) = gains_from_clicks("0.5 * sim + 0.5 * decay_recency(ts, 150)", true);
+    assert!(reported > 0.0 && truly > 0.3, "{reported} {truly}");
+}

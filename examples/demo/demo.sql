@@ -20,3 +20,23 @@ FROM (SELECT *, decay_score(1 - (embedding <=> (SELECT embedding FROM question))
       FROM notes) scored
 ORDER BY scored.score DESC LIMIT 3;
 \set ECHO none
+
+\echo 'Half-lives need not be guessed. On a year of generated notes, decay_suggest fits them:'
+\echo
+\pset format wrapped
+\pset columns 110
+\set ECHO queries
+CREATE INDEX ON history USING decay (note_type, ts, embedding);
+SELECT regexp_split_to_table(decay_suggest('history') ->> 'message', '(?<=\.) ') AS message;
+SELECT decay_apply(decay_suggest('history') -> 'policy', 'history');
+SELECT decay_policy('history');
+\set ECHO none
+
+\echo 'The index then finds the top ten under those settings:'
+\echo
+\set ECHO queries
+EXPLAIN (COSTS OFF)
+SELECT id FROM history
+ORDER BY decay_score(1 - (embedding <=> (SELECT embedding FROM history WHERE id = 100)),
+                     ts, note_type, profile => 'history') DESC LIMIT 10;
+\set ECHO none

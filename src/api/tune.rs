@@ -108,10 +108,9 @@ pub fn tune_step(call: &Call) -> Result<State> {
             let sim = checked_similarity(call.arg(2).map(Value::float))?;
             let age_hours =
                 age_hours(call.arg(3).map(Value::int64), checked_now(call.arg(5), "asked_at")?);
-            let note_type = call
-                .arg(4)
-                .map(|note_type| state.types.get(note_type, |name| state.tuner.type_position(name)))
-                .transpose()?;
+            let note_type = call.arg(4).map(|note_type| {
+                state.types.get(note_type, |name| state.tuner.type_position(name))
+            });
             let gain = checked_grade(call.arg(6).map(Value::float))?;
             with_query_id(call, |id| state.tuner.add(id, sim, age_hours, note_type, gain))
         },

@@ -46,16 +46,19 @@ impl Note {
         Ok(Self { row, length: length as f32, direction })
     }
 
-    pub fn dimensions(&self) -> usize {
-        self.direction.len()
-    }
-
     /// The cosine, to about four places.
-    #[inline]
     pub fn similarity(&self, other: &Self) -> f32 {
-        let products = self.direction.iter().zip(&other.direction);
-        let dot =
-            products.fold(0i32, |sum, (&a, &b)| sum.wrapping_add(i32::from(a) * i32::from(b)));
+        // The loop is compiled for each kind of vector instructions, and the best is chosen here.
+        let dot = pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                let mut sum = 0;
+                for (&a, &b) in self.direction.iter().zip(&other.direction) {
+                    sum += i32::from(a) * i32::from(b);
+                }
+                sum
+            },
+        );
         dot as f32 / (UNIT * UNIT)
     }
 }
@@ -137,7 +140,7 @@ impl Sample {
     /// The notes that a search can compare with each other, oldest first: those of one tenant, with
     /// one number of dimensions. The order does not depend on that of the table.
     pub fn groups(&self) -> Vec<Vec<&Note>> {
-        let group = |note: &Note| (note.row.tenant, note.dimensions());
+        let group = |note: &Note| (note.row.tenant, note.direction.len());
         let mut notes: Vec<&Note> = self.notes.iter().filter(|note| note.length > 0.0).collect();
         notes.sort_unstable_by_key(|note| (group(note), note.row.time, &note.direction));
         notes.chunk_by(|a, b| group(a) == group(b)).map(Vec::from).collect()

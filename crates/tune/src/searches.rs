@@ -25,7 +25,7 @@ pub struct Searches(Vec<Vec<Candidate>>);
 /// What the searches return under one mix.
 #[derive(Clone, Copy)]
 pub struct Outcome {
-    /// The share of results that similarity alone would return too.
+    /// The share of results that similarity alone would return too, beyond what chance gives.
     pub nearest: f64,
     /// The smallest share of the rows, taken in order of recency, that holds nine in ten results.
     pub freshest: f64,
@@ -71,7 +71,7 @@ impl Searches {
     }
 
     pub fn outcome(&self, mix: Mix) -> Outcome {
-        let (mut nearest, mut fresher) = (0, Vec::new());
+        let (mut nearest, mut fresher) = (0.0, Vec::new());
         for candidates in &self.0 {
             let score =
                 |at: usize| mix.score(candidates[at].sim.into(), candidates[at].recency.into());
@@ -79,8 +79,9 @@ impl Searches {
             order.select_nth_unstable_by(RESULTS, |&a, &b| {
                 score(b).total_cmp(&score(a)).then(a.cmp(&b))
             });
+            let chance = RESULTS as f64 / candidates.len() as f64;
             for &at in &order[..RESULTS] {
-                nearest += usize::from(at < RESULTS);
+                nearest += (f64::from(at < RESULTS) - chance) / (1.0 - chance);
                 let count = candidates
                     .iter()
                     .filter(|other| other.recency >= candidates[at].recency)
@@ -90,7 +91,7 @@ impl Searches {
         }
         fresher.sort_unstable_by(f64::total_cmp);
         Outcome {
-            nearest: nearest as f64 / fresher.len() as f64,
+            nearest: (nearest / fresher.len() as f64).max(0.0),
             freshest: fresher[fresher.len() * 9 / 10],
         }
     }

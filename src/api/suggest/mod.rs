@@ -17,7 +17,7 @@ export! {
 }
 
 fn suggest(call: &Call) -> Result<Json> {
-    let mut layout = Layout::of(call, call.arg(4))?;
+    let mut layout = Layout::of(call, true)?;
     // An index of current rows must not hide the replaced ones, whose lives are evidence.
     layout.predicate.take_if(|predicate| predicate.contains("superseded_at"));
     let sample = reading::read(&layout, DESIGN, None)?.sample;

@@ -62,7 +62,7 @@ fn read_rows(layout: &Layout, sql: &str, reading: &mut Reading) -> Result<()> {
             tenant: row[4].map_or(0, |hash| hash.int64() as u64),
             time: row[1].map_or(Micros::MIN, micros),
             end: row[2].map_or(Micros::MAX, micros),
-            note_type: note_type.transpose()?.unwrap_or(UNTYPED) as u32,
+            note_type: note_type.unwrap_or(UNTYPED) as u32,
             has_vector: row[0].is_some(),
         };
         position += 1;
