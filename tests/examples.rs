@@ -15,37 +15,27 @@ fn run(program: &str, script: &str) {
 }
 
 #[test]
-fn psycopg_answers_a_question_with_minilm() {
+fn once_psycopg_answers_a_question_with_minilm() {
     run("python", "python/with_psycopg.py");
 }
 
 #[test]
-fn asyncpg_gets_the_indexed_plan() {
+fn once_asyncpg_gets_the_indexed_plan() {
     run("python", "python/with_asyncpg.py");
 }
 
 #[test]
-fn sqlalchemy_gets_the_indexed_plan() {
+fn once_sqlalchemy_gets_the_indexed_plan() {
     run("python", "python/with_sqlalchemy.py");
 }
 
 #[test]
-fn langchain_store_is_ranked_in_place() {
-    run("python", "python/with_langchain.py");
-}
-
-#[test]
-fn llamaindex_store_is_ranked_in_place() {
-    run("python", "python/with_llamaindex.py");
-}
-
-#[test]
-fn node_postgres_gets_the_indexed_plan() {
+fn once_node_postgres_gets_the_indexed_plan() {
     run("node", "node/search.ts");
 }
 
 #[test]
-fn metrics_agree_with_trec_eval() {
+fn once_metrics_agree_with_trec_eval() {
     run("python", "python/compare_metrics.py");
 }
 

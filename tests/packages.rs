@@ -85,6 +85,7 @@ fn every_package_has_the_version_of_the_extension() {
     let version = Db::new().one("SELECT extversion FROM pg_extension WHERE extname = 'pg_decay'");
     let meta: serde_json::Value = serde_json::from_str(&read("META.json")).unwrap();
     assert!(meta["version"] == version && meta["provides"]["pg_decay"]["version"] == version);
+    assert!(read("python/pyproject.toml").contains(&format!("\nversion = \"{version}\"\n")));
     let changelog = read("packaging/debian/changelog");
     assert!(changelog.starts_with(&format!("postgresql-@MAJOR@-pg-decay ({version}) ")));
 }

@@ -7,7 +7,7 @@ const client = new pg.Client();
 await client.connect();
 await client.query(`
   CREATE TABLE notes (body text, note_type text, ts timestamptz, embedding vector(3));
-  CREATE INDEX ON notes (note_type, ts, decay_sketch(embedding));
+  CREATE INDEX ON notes USING decay (note_type, ts, embedding);
   INSERT INTO notes SELECT 'old note', 'admin', now() - n * interval '1 day', ARRAY[1, n, 0]
   FROM generate_series(10, 2000) n;
   INSERT INTO notes VALUES ('therapy', 'therapy_note', now() - interval '120 days', '[1, 0, 0]');

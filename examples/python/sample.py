@@ -13,7 +13,7 @@ DIMENSIONS = 384
 
 CREATE_NOTES = """
 CREATE TABLE notes (body text, note_type text, ts timestamptz, embedding vector(384));
-CREATE INDEX ON notes (note_type, ts, decay_sketch(embedding));
+CREATE INDEX ON notes USING decay (note_type, ts, embedding);
 """
 
 

@@ -22,7 +22,7 @@ class Note(Base):
     embedding: Mapped[list[float]] = mapped_column(Vector(DIMENSIONS))
 
 
-Index("notes_sketch", Note.note_type, Note.ts, func.decay_sketch(Note.embedding))
+Index("notes_decay", Note.note_type, Note.ts, Note.embedding, postgresql_using="decay")
 
 engine = create_engine("postgresql+psycopg://")
 Base.metadata.create_all(engine)

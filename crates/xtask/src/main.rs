@@ -53,6 +53,8 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         options: Vec<String>,
     },
+    /// Time the Python package beside the stores that it wraps
+    BenchPython,
 }
 
 #[derive(Args)]
@@ -80,6 +82,7 @@ fn main() -> Result<()> {
     match task {
         Task::Demo => demo(&tools),
         Task::Test { servers, filter } => test(&tools, &servers.pg_configs(&tools)?, filter),
+        Task::BenchPython => clients::bench(&tools),
         Task::Arm => pure::test_on_arm(&tools),
         Task::UpdateScript => update_script::write(&tools.shell),
         Task::Soak { servers, filter } => {
