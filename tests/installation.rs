@@ -123,6 +123,18 @@ const USES: &str = "
     SELECT decay_evaluate(id::bigint, 1::double precision, 1::double precision) FROM notes;
     SELECT * FROM decay_check('notes'::pg_catalog.regclass);
     SELECT decay_suggest('notes'::pg_catalog.regclass, tenant => 'tenant'::pg_catalog.text);
+    CREATE INDEX ON notes USING decay (note_type, ts, embedding);
+    SELECT decay_verify('notes_note_type_ts_embedding_idx'::pg_catalog.regclass);
+    ALTER TABLE notes ADD replaces integer, ADD version integer, ADD until timestamp with time zone;
+    SELECT decay_track_supersession('notes'::pg_catalog.regclass, key => '{tenant}'::pg_catalog.text[], link => 'replaces'::pg_catalog.text,
+        version => 'version'::pg_catalog.text, until => 'until'::pg_catalog.text);
+    INSERT INTO notes (id, tenant, ts, replaces) VALUES (0, 0, '2030-01-01', 1);
+    UPDATE notes SET tenant = 1;
+    SELECT decay_current(ts, superseded_at, ts), decay_suggest('notes'::pg_catalog.regclass) FROM notes LIMIT 1;
+    ALTER TABLE notes RENAME tenant TO owner;
+    DELETE FROM notes;
+    TRUNCATE notes;
+    SELECT decay_untrack_supersession('notes'::pg_catalog.regclass);
     RESET search_path";
 
 #[test]

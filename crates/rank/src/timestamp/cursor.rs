@@ -49,9 +49,13 @@ impl<'a> Cursor<'a> {
         self.digits(Some(self.digits_ahead()).filter(|count| widths.contains(count))?)
     }
 
-    /// A mark, and the number after it.
+    /// A mark, and the number after it, perhaps padded with spaces.
     pub fn marked(&mut self, marks: &str, widths: RangeInclusive<usize>) -> Option<i32> {
-        self.attempt(|text| text.mark(marks).and_then(|_| text.number(widths)))
+        self.attempt(|text| {
+            text.mark(marks)?;
+            text.take_while(char::is_whitespace);
+            text.number(widths)
+        })
     }
 
     /// The next letters, of which there is at least one.

@@ -177,7 +177,7 @@ fn separated(text: &mut Cursor) -> Option<Day> {
     if separator == Some('-') && text.digits_ahead() == 3 {
         return ordinal_date(year, text.digits(3)?);
     }
-    let month = separator.and_then(|_| text.number(1..=2).or_else(|| month(text)))?;
+    let month = separator.and_then(|_| text.gap().number(1..=2).or_else(|| month(text)))?;
     let is_cjk = separator == Some('年') && text.mark("月").is_some();
     let day = if is_cjk { text.number(1..=2) } else { text.marked("-/.", 1..=2) };
     if is_cjk && day.is_some() {
@@ -275,7 +275,9 @@ fn clock(text: &mut Cursor) -> Option<SignedDuration> {
 /// The zone. Go follows an offset with the zone's name, and perhaps a reading of its monotonic clock.
 fn trailing_zone(text: &mut Cursor, is_mail: bool) -> Option<TimeZone> {
     let Some(offset) = text.attempt(|text| zones::offset(text.gap())) else {
-        return text.attempt(|text| zones::zone(text.gap(), is_mail));
+        let zone = text.attempt(|text| zones::zone(text.gap(), is_mail))?;
+        text.attempt(|text| zones::zone(text.gap(), is_mail).filter(|again| *again == zone));
+        return Some(zone);
     };
     text.attempt(|text| zones::offset(text.gap()).filter(|&again| again == offset));
     text.attempt(|text| {

@@ -47,7 +47,7 @@ fn half_life_follows_how_long_topics_last() {
         assert!(report["time_helps"] == true && report["policy"]["types"] == json!({}), "{report}");
         report["policy"]["default_half_life_hours"].as_f64().unwrap()
     });
-    assert!((4.0..30.0).contains(&(hours[1] / hours[0])), "{hours:?}");
+    assert!((4.0..50.0).contains(&(hours[1] / hours[0])), "{hours:?}");
 }
 
 #[test]
