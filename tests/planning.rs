@@ -1,8 +1,6 @@
 //! When DecayScan is chosen, how much it reads, and what EXPLAIN says.
 
-use std::sync::{Arc, Mutex};
-
-use crate::generator::{FORCE, ranking};
+use crate::generator::{FORCE, Kind, ranking};
 use crate::support::{Db, NOW, skip};
 
 #[test]
@@ -66,7 +64,7 @@ fn hopeless_walk_turns_into_a_sweep() {
         "SELECT id FROM notes WHERE id % 5000 = 0 ORDER BY {} DESC LIMIT 10",
         ranking(&db.embedding(1), "")
     );
-    assert_eq!(db.same_rows(&query).len(), 2);
+    assert_eq!(db.same_rows_by_any_means(&query).len(), 2);
     assert_eq!(db.counter(&query, "Table Sweeps"), 1);
     assert!(db.counter(&query, "Rows Fetched") < 300);
 }
@@ -85,58 +83,60 @@ fn scans_count_in_the_index_statistics() {
 }
 
 #[test]
-fn explain_says_why_the_index_is_of_no_use() {
-    let mut db = Db::indexed(100, 2);
-    db.run(
-        "ALTER TABLE notes ADD other vector(2), ADD seen timestamptz; DROP INDEX sketches;
-            CREATE INDEX sketches ON notes (note_type, ts, decay_sketch(embedding)) WHERE id > 0",
-    );
-    let score = ranking("'[1,0]'", "");
-    let cases = [
-        (format!("ORDER BY {score}"), "ascending"),
-        (format!("ORDER BY {score} * 2 DESC"), "not the leading sort key"),
-        (format!("ORDER BY tenant, {score} DESC"), "not the leading sort key"),
-        (
-            format!(
-                ", (SELECT embedding AS q FROM notes LIMIT 2) qs ORDER BY {} DESC",
-                ranking("q", "")
+fn explain_names_the_part_at_fault_and_the_remedy() {
+    for kind in Kind::ALL {
+        let mut db = Db::new();
+        db.notes(100, 2);
+        db.run(&format!(
+            "ALTER TABLE notes ADD other vector(2), ADD seen timestamptz, ADD \"Weight\" float8; CREATE TABLE documents (id int, published timestamptz);
+             CREATE FUNCTION boost(float8) RETURNS float8 IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1; END';
+             CREATE INDEX ranked ON notes {} WHERE id > 0",
+            kind.on("note_type, ts", "embedding")
+        ));
+        let score = ranking("'[1,0]'", "");
+        let order = |key: &str| format!("WHERE notes.id > 0 ORDER BY {key} DESC");
+        let cases = [
+            (order(&format!("{score} * \"Weight\" + tenant")), "INCLUDE (\"Weight\", tenant)"),
+            (order(&format!("tenant, {score}")), "INCLUDE (tenant)"),
+            (order(&score.replace(" ts,", " seen,")), "INCLUDE (seen)"),
+            (order(&format!("boost({score})")), "function boost(double precision)"),
+            (order(&format!("sin({score})")), "function sin(double precision)"),
+            (order(&format!("note_type, {score}")), "of type text"),
+            (order(&score.replace(NOW, "clock_timestamp()")), "volatile"),
+            (order(&score.replace("embedding", "other")), "another vector"),
+            (order(&format!("{score} - (embedding <-> '[1,0]')")), "two different distances"),
+            (
+                format!(
+                    "JOIN documents d USING (id) {}",
+                    order(&score.replace(" ts,", " d.published,"))
+                ),
+                "Time and type on a parent table",
             ),
-            "another table",
-        ),
-        (format!("ORDER BY {} DESC", score.replace(NOW, "clock_timestamp()")), "volatile"),
-        (
-            format!("ORDER BY {} DESC", ranking("'[1,0]'", ", profile => note_type")),
-            "from row to row",
-        ),
-        (format!("ORDER BY {} DESC", score.replace("1 - ", "1 - abs")), "sim is not a similarity"),
-        (format!("ORDER BY {} DESC", score.replace("embedding", "other")), "another vector"),
-        (format!("ORDER BY {} DESC", score.replace(" ts,", " seen,")), "not the ts"),
-        (format!("TABLESAMPLE SYSTEM (50) ORDER BY {score} DESC"), "sampled"),
-        (format!("ORDER BY {score} DESC"), "partial"),
-    ];
-    for (tail, reason) in cases {
-        let notices = Arc::new(Mutex::new(Vec::new()));
-        let sink = notices.clone();
-        let mut config = db.cluster.config(&db.name);
-        let mut client = config
-            .notice_callback(move |notice| sink.lock().unwrap().push(notice))
-            .connect(postgres::NoTls)
-            .unwrap();
-        client.batch_execute(&format!("EXPLAIN SELECT 1 FROM notes {tail} LIMIT 5")).unwrap();
-        client.batch_execute(&format!("SELECT 1 FROM notes {tail} LIMIT 0")).unwrap();
-        client
-            .batch_execute(&format!(
-                "EXPLAIN SELECT 1 FROM notes WHERE id > 0 ORDER BY {score} DESC LIMIT 5"
-            ))
-            .unwrap();
-        let notices = notices.lock().unwrap();
-        assert_eq!(notices.len(), 1, "{tail}: {notices:?}");
-        assert!(
-            notices[0].message().contains("\"sketches\"")
-                && notices[0].message().contains(reason)
-                && notices[0].hint().is_some(),
-            "{notices:?}"
-        );
+            (
+                order(&score.replace(
+                    " ts,",
+                    " (SELECT published FROM documents d WHERE d.id = notes.id),",
+                )),
+                "a subquery that reads each row",
+            ),
+            (
+                format!(
+                    "JOIN documents d USING (id) WHERE notes.id > 0 GROUP BY d.id ORDER BY max({}) DESC",
+                    score.replace(" ts,", " d.published,")
+                ),
+                "Time and type on a parent table",
+            ),
+            (format!("WHERE id > 0 GROUP BY tenant ORDER BY avg({score}) DESC"), "max(...) DESC"),
+            (format!("TABLESAMPLE SYSTEM (50) {}", order(&score)), "sampled"),
+            (format!("ORDER BY {score} DESC"), "partial"),
+        ];
+        for (tail, reason) in cases {
+            let notices = db.notices(&format!("EXPLAIN SELECT 1 FROM notes {tail} LIMIT 5; SELECT 1 FROM notes {tail} LIMIT 0; EXPLAIN SELECT 1 FROM notes {} LIMIT 5", order(&score)));
+            assert!(
+                matches!(&notices[..], [notice] if notice.contains("\"ranked\"") && notice.contains(reason) && !notice.contains("NO HINT")),
+                "{tail}: {notices:?}"
+            );
+        }
     }
 }
 

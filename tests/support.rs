@@ -92,20 +92,24 @@ impl Db {
     /// Every row that the statements return, with `|` between columns.
     #[track_caller]
     pub fn rows(&mut self, sql: &str) -> Vec<String> {
-        let messages = match self.client.simple_query(sql) {
-            Ok(messages) => messages,
+        match self.try_rows(sql) {
+            Ok(rows) => rows,
             Err(error) if error.as_db_error().is_some() => panic!("{error:?}\nin: {sql}"),
             Err(error) => panic!("{error:?}\nin: {sql}\n{}", self.crash_report()),
-        };
+        }
+    }
+
+    pub fn try_rows(&mut self, sql: &str) -> Result<Vec<String>, postgres::Error> {
+        let messages = self.client.simple_query(sql)?;
         let line = |row: &postgres::SimpleQueryRow| {
             (0..row.len()).map(|at| row.get(at).unwrap_or("NULL")).collect::<Vec<_>>().join("|")
         };
-        messages
+        Ok(messages
             .iter()
             .filter_map(|message| {
                 if let SimpleQueryMessage::Row(row) = message { Some(line(row)) } else { None }
             })
-            .collect()
+            .collect())
     }
 
     /// What the server logged about its latest crash. The log goes when the tests end.

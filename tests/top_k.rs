@@ -18,15 +18,16 @@ fn with_notes(notes: &str) -> Db {
 }
 
 #[test]
-fn fresh_note_wins_from_behind_two_hundred_more_similar_ones() {
-    let mut db =
-        with_notes("SELECT 0.9, '180 days' FROM generate_series(1, 200) UNION ALL SELECT 0.6, '0'");
+fn fresh_note_wins_from_behind_two_thousand_more_similar_ones() {
+    let mut db = with_notes(
+        "SELECT 0.9, '180 days' FROM generate_series(1, 2000) UNION ALL SELECT 0.6, '0'",
+    );
     let score = ranking("'[1,0]'", "");
     assert_eq!(
         db.same_rows(&format!(
             "SELECT id, round({score}::numeric, 6) FROM notes ORDER BY {score} DESC LIMIT 1"
         )),
-        ["201|0.760000"]
+        ["2001|0.760000"]
     );
 }
 
@@ -90,7 +91,7 @@ fn every_requested_row_comes_back_beside_an_hnsw_index() {
     assert_eq!(db.rows(&top(1500)).len(), 1500);
     assert_eq!(db.rows(settings), before);
     db.run(FORCE);
-    assert_eq!(db.same_rows(&top(1500)).len(), 1500);
+    assert_eq!(db.same_rows_by_any_means(&top(1500)).len(), 1500);
 }
 
 #[test]

@@ -126,7 +126,8 @@ fn stored(value: Value) -> Vec<u8> {
     let contents = &contents[..contents.len().min(u16::MAX.into())];
     // SAFETY: a plain cache look-up.
     let storage = || unsafe { pg_sys::get_typstorage(sql_type.oid()) } as u8;
-    let may_be_short = || sql_type.oid() == pg_sys::TEXTOID || storage() != pg_sys::TYPSTORAGE_PLAIN;
+    let may_be_short =
+        || sql_type.oid() == pg_sys::TEXTOID || storage() != pg_sys::TYPSTORAGE_PLAIN;
     match contents.len() <= MAX_SHORT && may_be_short() {
         true => [&[(contents.len() as u8 + 1) << 1 | 1], contents].concat(),
         false => [&((contents.len() as u32 + 4) << 2).to_le_bytes(), contents].concat(),

@@ -1,100 +1,11 @@
-//! Seeded tables, policies and queries, and the comparison of a query with its unindexed self.
-
-use std::collections::HashSet;
+//! A random table with its indexes, and random ways to change and query it.
 
 use rand::prelude::*;
 use serde_json::json;
 
-use crate::support::{Db, NOW};
-
-/// Makes the planner take DecayScan wherever it can.
-pub const FORCE: &str =
-    "SET enable_sort = off; SET enable_seqscan = off; SET enable_bitmapscan = off";
-
-pub const TYPES: [&str; 7] = ["fix", "Fix ", "docs", "DOCS", "feature", "other", "é"];
-
-/// A number of repetitions: `quick`, or `long` under `cargo xtask soak`.
-pub fn effort(quick: usize, long: usize) -> usize {
-    if std::env::var_os("PG_DECAY_SOAK").is_some() { long } else { quick }
-}
-
-impl Db {
-    /// The rows of `sql` with no DecayScan. Works only outside a transaction block.
-    #[track_caller]
-    pub fn unindexed(&mut self, sql: &str) -> Vec<String> {
-        self.rows(&format!("SET LOCAL enable_indexscan = off; SET LOCAL enable_sort = on; SET LOCAL enable_seqscan = on; {sql}"))
-    }
-
-    /// Asserts that `sql` runs as a DecayScan and returns just what it does unindexed. Returns that.
-    #[track_caller]
-    pub fn same_rows(&mut self, sql: &str) -> Vec<String> {
-        let plan = self.plan(sql);
-        assert!(plan.contains("Custom Scan (DecayScan)"), "{plan}\nfor: {sql}");
-        let rows = self.rows(sql);
-        assert_eq!(rows, self.unindexed(sql), "{sql}");
-        rows
-    }
-
-    /// The sum of one counter of EXPLAIN ANALYZE over the plan's DecayScans.
-    #[track_caller]
-    pub fn counter(&mut self, sql: &str, label: &str) -> usize {
-        let plan = self.rows(&format!("EXPLAIN ANALYZE {sql}"));
-        assert!(plan.iter().any(|line| line.contains("DecayScan")), "{plan:#?}");
-        plan.iter()
-            .filter_map(|line| {
-                line.trim().strip_prefix(label)?.strip_prefix(": ")?.parse::<usize>().ok()
-            })
-            .sum()
-    }
-
-    /// Creates `notes` with unit vectors over a year up to [`NOW`], and no index but its key.
-    pub fn notes(&mut self, rows: usize, dimensions: usize) {
-        self.run(&format!(
-            "SELECT setseed(0.5);
-             CREATE TABLE notes (id int PRIMARY KEY, tenant int, note_type text, ts timestamptz, embedding vector({dimensions}));
-             INSERT INTO notes SELECT i, i % 7, (ARRAY['acute_event', 'sleep_log', 'protocol', 'other'])[1 + i % 4],
-                 {NOW} - ({rows} - i) * (interval '365 days' / greatest({rows}, 1)),
-                 l2_normalize((SELECT array_agg(random() - 0.5) FROM generate_series(1, {dimensions}) WHERE i > 0)::vector)
-             FROM generate_series(1, {rows}) i;
-             ANALYZE notes"
-        ));
-    }
-
-    /// [`Db::notes`] with the usual sketch index.
-    pub fn indexed(rows: usize, dimensions: usize) -> Self {
-        let mut db = Self::new();
-        db.notes(rows, dimensions);
-        db.run("CREATE INDEX sketches ON notes (note_type, ts, decay_sketch(embedding))");
-        db
-    }
-
-    /// The embedding of one note, as a literal.
-    pub fn embedding(&mut self, id: usize) -> String {
-        format!("'{}'", self.one(&format!("SELECT embedding FROM notes WHERE id = {id}")))
-    }
-}
-
-/// The usual score of a row of `notes`.
-pub fn ranking(query: &str, rest: &str) -> String {
-    format!("decay_score(1 - (embedding <=> {query}), ts, note_type, {NOW}{rest})")
-}
-
-/// Asserts that two lists of `score|id` differ at most in rows that tie, and that none repeats.
-#[track_caller]
-pub fn assert_same_ranking(got: &[String], expected: &[String], context: &str) {
-    let score = |row: &String| row.split('|').next().unwrap().parse::<f64>().unwrap();
-    assert!(
-        got.iter().map(score).eq(expected.iter().map(score)),
-        "{context}\ngot {got:?}\nnot {expected:?}"
-    );
-    // Rows that tie with the first or last may have been cut off by OFFSET or LIMIT.
-    let ends = [got.first().map(score), got.last().map(score)];
-    let inner = |rows: &[String]| {
-        rows.iter().filter(|row| !ends.contains(&Some(score(row)))).cloned().collect::<HashSet<_>>()
-    };
-    assert_eq!(inner(got), inner(expected), "{context}");
-    assert_eq!(got.iter().collect::<HashSet<_>>().len(), got.len(), "{context}");
-}
+use super::formulas::{Formulas, WEIGHTS};
+use super::{Kind, TYPES};
+use crate::support::NOW;
 
 /// A random table `t`, its index, and ways to change and query it.
 pub struct Scenario {
@@ -110,6 +21,9 @@ pub struct Scenario {
     unit_length: bool,
     pub rows: usize,
     partial: bool,
+    kind: Kind,
+    /// Whether the index holds all that formulas read.
+    pub has_weights: bool,
 }
 
 macro_rules! pick {
@@ -124,7 +38,7 @@ impl Scenario {
         DO $$ BEGIN CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
         EXCEPTION WHEN feature_not_supported THEN CREATE COLLATION loose (locale = 'C'); END $$";
 
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, kind: Kind, has_weights: bool) -> Self {
         let mut this = Self {
             random: SmallRng::seed_from_u64(seed),
             setup: String::new(),
@@ -137,6 +51,8 @@ impl Scenario {
             unit_length: false,
             rows: 0,
             partial: false,
+            kind,
+            has_weights,
         };
         this.vector_type = pick!(this: "vector", "vector", "halfvec");
         this.type_type =
@@ -166,30 +82,51 @@ impl Scenario {
             _ => (0..3).map(|part| format!("CREATE TABLE t{part} PARTITION OF t FOR VALUES WITH (MODULUS 3, REMAINDER {part});")).collect(),
         };
         let mut columns = pick!(self: vec!["note_type"], vec!["note_type"], vec![], vec!["tenant"], vec!["tenant", "note_type"], vec!["note_type", "flag", "tenant"]);
+        let included = ["flag", "tenant", "note_type"]
+            .into_iter()
+            .filter(|column| !columns.contains(column))
+            .chain(WEIGHTS.map(|weight| weight.0));
+        let include = if self.has_weights {
+            format!("INCLUDE ({})", Vec::from_iter(included).join(", "))
+        } else {
+            String::new()
+        };
         columns.push("ts");
         let columns: Vec<String> = columns
             .iter()
             .map(|column| {
                 format!(
                     "{column} {}",
-                    pick!(self: "", "", "", "DESC", "NULLS FIRST", "DESC NULLS LAST")
+                    if self.kind == Kind::Decay {
+                        ""
+                    } else {
+                        pick!(self: "", "", "", "DESC", "NULLS FIRST", "DESC NULLS LAST")
+                    }
                 )
             })
             .collect();
+        let vector = if self.kind == Kind::Decay { "v" } else { pick!(self: "v, 4", "v, 8") };
+        let weights: String = WEIGHTS
+            .iter()
+            .map(|(name, sql_type, value)| {
+                format!(", {name} {sql_type} DEFAULT ({value})::{sql_type}")
+            })
+            .collect();
+        let others = pick!(self: "", "CREATE INDEX ON t (other)", "CREATE INDEX ON t USING brin (other)", "CREATE INDEX ON t (other, id); CREATE INDEX ON t (id)");
         format!(
             "DROP TABLE IF EXISTS t; SET timezone = 'UTC'; SELECT setseed({});
-             CREATE TABLE t (id serial, flag bool, tenant {}, note_type {type_type}, ts {time_type}, v {vector_type}({dimensions})) {};
-             {children} {}; CREATE INDEX ON t ({}, decay_sketch(v, {})) {}; {}; ANALYZE t;
+             CREATE TABLE t (id serial, flag bool, tenant {}, note_type {type_type}, ts {time_type}, v {vector_type}({dimensions}),
+                 other int DEFAULT floor(random() * 40), tags int[] DEFAULT ARRAY[floor(random() * 30)::int] {weights}) {};
+             {children} {}; CREATE INDEX ON t {} {include} {}; CREATE INDEX ON t USING gin (tags); {others}; {}; ANALYZE t;
              SET timezone = '{}'; SET work_mem = '{}'",
             (seed % 1000) as f64 / 1000.0,
             pick!(self: "smallint", "int", "bigint", "numeric"),
             if partitions.is_empty() { String::new() } else { format!("PARTITION BY {partitions}") },
             self.insert(self.rows / 2),
-            columns.join(", "),
-            pick!(self: 4, 8),
+            self.kind.on(&columns.join(", "), vector),
             if self.partial { "WHERE flag" } else { "" },
             self.insert(self.rows - self.rows / 2),
-            pick!(self: "UTC", "UTC", "Pacific/Kiritimati", "America/Adak"),
+            pick!(self: "UTC", "UTC", "Pacific/Kiritimati", "America/Adak", "Australia/Lord_Howe"),
             pick!(self: "4MB", "4MB", "64kB"),
         )
     }
@@ -239,7 +176,7 @@ impl Scenario {
         let [note_type, ts, vector] = self.values();
         let some = format!("WHERE id % 11 = {}", self.random.random_range(0..11));
         pick!(self: self.insert(self.rows / 10 + 1), format!("DELETE FROM t {some}"), format!("UPDATE t SET v = {vector} {some}"),
-            format!("UPDATE t SET ts = {ts}, note_type = {note_type} {some}"), format!("UPDATE t SET flag = NOT flag {some}"), "VACUUM t".to_owned())
+            format!("UPDATE t SET ts = {ts}, note_type = {note_type} {some}"), format!("UPDATE t SET flag = NOT flag, weight = DEFAULT {some}"), "VACUUM t".to_owned())
     }
 
     pub fn policy(&mut self) -> String {
@@ -303,47 +240,144 @@ impl Scenario {
             format!("ts >= {time}{cast}"), format!("{time}{cast} > ts"), format!("ts = {time}{cast}"), format!("ts BETWEEN {time} AND {other_time}"),
             format!("{ts} <= {time}"), "ts IS NULL".to_owned(), "ts >= 'infinity'".to_owned(), "ts <= '-infinity'".to_owned(),
             format!("{sim} >= {level}"), format!("{level} > {sim}"), format!("-({sim}) <= {level}"), "now() IS NOT NULL".to_owned(), format!("{score} > {level}"), format!("{score} <= {level}"),
-            format!("id % {} = 0", pick!(self: 2, 10, 200)), "(flag OR tenant = 1)".to_owned(), "tenant = (SELECT 1)".to_owned(), format!("decay_current({ts}, NULL, {time})"))
+            format!("id % {} = 0", pick!(self: 2, 10, 200)), "(flag OR tenant = 1)".to_owned(),
+            format!("other < {}", pick!(self: 1, 5, 30)), "other = (SELECT 3)".to_owned(), "tags && '{1,2,3}'".to_owned(), "(tags @> '{7}' OR other = 7)".to_owned(), "other IN (SELECT generate_series(1, 9)) IS TRUE".to_owned(),
+            "tenant = (SELECT 1)".to_owned(), format!("decay_current({ts}, NULL, {time})"))
     }
 
-    /// A query for `score|id`, and whether its order is total.
-    pub fn query(&mut self) -> (String, bool) {
-        let ts = match self.time_type {
+    /// The time column as a `timestamptz`.
+    fn ts(&mut self) -> &'static str {
+        match self.time_type {
             "timestamptz" => "ts",
             "timestamp" => {
                 pick!(self: "ts::timestamptz", "ts AT TIME ZONE 'UTC'", "ts AT TIME ZONE 'Asia/Tokyo'")
             }
             _ => pick!(self: "ts::timestamptz", "ts::timestamp AT TIME ZONE 'utc'"),
-        };
-        let (sim, now) = (self.similarity(), self.time());
+        }
+    }
+
+    fn score(&mut self, sim: &str, ts: &str) -> String {
+        let now = self.time();
         let arguments = format!(
             "{sim}, {ts}, {}, {now}",
             pick!(self: "note_type", "note_type", "note_type", "note_type::text", "'docs'", "lower(note_type::text)")
         );
-        let score = match self.random.random_range(0..3) {
+        match self.random.random_range(0..3) {
             0 => format!("decay_score({arguments})"),
             1 => format!("decay_score({arguments}, alpha => {})", self.random.random::<f32>()),
             _ => format!("decay_score_with({arguments}, {})", self.policy()),
-        };
+        }
+    }
+
+    /// An expression whose values the index can bound, and a query that finds the rows with a value `$1`.
+    pub fn expression(&mut self) -> (String, String) {
+        let (sim, ts) = (self.similarity(), self.ts());
+        let formulas = &mut Formulas { random: &mut self.random, ts };
+        let expression =
+            if formulas.random.random_bool(0.3) { formulas.key(&sim) } else { formulas.other() };
+        let partial = if self.partial { "flag" } else { "true" };
+        let query = format!(
+            "SELECT id FROM t WHERE {partial} AND {expression} IS NOT DISTINCT FROM $1 ORDER BY {sim} DESC, id LIMIT 20"
+        );
+        (expression, query)
+    }
+
+    /// A query for its sort keys and then an id, and whether its order is total.
+    pub fn query(&mut self) -> (String, bool) {
+        let (sim, ts) = (self.similarity(), self.ts());
+        let score = self.score(&sim, ts);
         let mut filters: Vec<String> =
             (0..pick!(self: 0, 0, 1, 1, 2, 3)).map(|_| self.filter(&sim, &score, ts)).collect();
         filters.push(if self.partial { "flag" } else { "true" }.to_owned());
-        let total = self.random.random_bool(0.4);
+        let mut keys = vec![(score.clone(), "DESC")];
+        if self.has_weights {
+            let (base, place) =
+                (pick!(self: sim.clone(), sim.clone(), score), self.random.random_range(0..9));
+            let mut order = || pick!(self: "DESC", "DESC", "DESC NULLS LAST", "DESC NULLS LAST", "", "NULLS FIRST");
+            let (order, other_order) = (order(), order());
+            let formulas = &mut Formulas { random: &mut self.random, ts };
+            keys = vec![(formulas.key(&base), order)];
+            match place {
+                0 | 1 => keys.insert(0, (formulas.other(), other_order)),
+                2 => keys.push((formulas.other(), other_order)),
+                3 => filters.push(formulas.condition()),
+                _ => {}
+            }
+        }
+        if self.random.random_bool(0.08) {
+            let matches = pick!(self: "tags && '{4}'", "tags @> '{5}' OR tags @> '{6}'");
+            let key = keys.last_mut().filter(|_| !self.has_weights).into_iter();
+            key.for_each(|key| {
+                key.0 = format!("{} + CASE WHEN {matches} THEN id % 7 / 20.0 ELSE 0 END", key.0)
+            });
+        }
+        let (filter, total) = (filters.join(" AND "), self.random.random_bool(0.4));
         let (count, offset) = (pick!(self: 1, 3, 10, 10, 10, 40, 300), pick!(self: 0, 0, 0, 7));
         let limit = match self.random.random_range(0..12) {
             0 => String::new(),
             1 => format!("OFFSET {offset} FETCH FIRST {count} ROWS WITH TIES"),
-            // A volatile limit makes the scan work in rounds.
+            // A volatile limit makes the scan work in batches.
             2 | 3 => format!("LIMIT {count} + (random() * 0)::int OFFSET {offset}"),
             _ => format!("LIMIT {count} OFFSET {offset}"),
         };
-        let (id, tie_break) = (pick!(self: "id", "id", "id + 0"), if total { ", 2" } else { "" });
-        (
-            format!(
-                "SELECT {score}, {id} FROM t WHERE {} ORDER BY 1 DESC{tie_break} {limit}",
-                filters.join(" AND ")
+        let outputs = Vec::from_iter(keys.iter().map(|key| key.0.as_str())).join(", ");
+        let order =
+            Vec::from_iter((1..).zip(&keys).map(|(position, key)| format!("{position} {}", key.1)))
+                .join(", ");
+        let (id, tie_break) = (
+            pick!(self: "id", "id", "id + 0"),
+            if total { format!(", {}", keys.len() + 1) } else { String::new() },
+        );
+        let (key, direction) = &keys[0];
+        let is_one_number = keys.len() == 1 && !key.ends_with("> 0.3)");
+        let query = match self.random.random_range(0..20) {
+            0 | 1 if is_one_number => {
+                let (best, group) = (
+                    if direction.starts_with("DESC") { "max" } else { "min" },
+                    pick!(self: "id / 4", "other", "tenant", "lower(note_type::text)"),
+                );
+                format!(
+                    "SELECT {best}({key}), {group} FROM t WHERE {filter} GROUP BY 2 ORDER BY {order}{tie_break} LIMIT {count} OFFSET {offset}"
+                )
+            }
+            2 if is_one_number => {
+                return (
+                    format!(
+                        "SELECT {key}, id FROM t WHERE {filter} AND {key} > 0.5 ORDER BY id + 0"
+                    ),
+                    true,
+                );
+            }
+            3 if keys.len() == 1 => {
+                let numbered = format!(
+                    "SELECT {key} AS key, id, row_number() OVER (ORDER BY {key} {direction}, id) AS place FROM t WHERE {filter}"
+                );
+                return (
+                    format!("SELECT key, id FROM ({numbered}) numbered WHERE place <= {count}"),
+                    true,
+                );
+            }
+            4 if !key.contains("SELECT") => {
+                let (start, end) = (sim.find("'[").unwrap(), sim.find("]'").unwrap() + 2);
+                let (vector, from) = (
+                    &sim[start..end],
+                    format!(
+                        "t, (SELECT id AS source, v AS q FROM t WHERE id <= {}) sources",
+                        pick!(self: 1, 3)
+                    ),
+                );
+                let query = format!(
+                    "SELECT {outputs}, id * 10 + source FROM {from} WHERE {filter} AND id <> source ORDER BY {order}{tie_break} LIMIT {count}"
+                );
+                query.replace(vector, "q")
+            }
+            5 => format!(
+                "SELECT {outputs}, id FROM t JOIN generate_series(1, 2000, 3) kept (id) USING (id) WHERE {filter} ORDER BY {order}{tie_break} {limit}"
             ),
-            total,
-        )
+            _ => format!(
+                "SELECT {outputs}, {id} FROM t WHERE {filter} ORDER BY {order}{tie_break} {limit}"
+            ),
+        };
+        (query, total)
     }
 }
