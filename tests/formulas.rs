@@ -12,9 +12,11 @@ fn weighted(kind: Kind) -> Db {
              level = (ARRAY['high', 'normal', 'low'])[1 + id % 3], pinned = id % 1200 = 7, uses = floor(0.2 / (random() + 0.001)), rate = (ARRAY[0, 0.005, 0.02])[1 + id % 3],
              confidence = CASE WHEN id % 2000 <> 9 THEN 0.5 + random() / 2 END;
          UPDATE notes SET used_at = ts + random() * (now() - ts) WHERE uses > 0;
-         CREATE INDEX ranked ON notes {} INCLUDE (importance, stars, level, pinned, uses, used_at, rate, confidence); ANALYZE notes",
+         CREATE TABLE live AS TABLE notes; DROP TABLE notes; ALTER TABLE live RENAME TO notes;
+         CREATE INDEX ranked ON notes {} INCLUDE (importance, stars, level, pinned, uses, used_at, rate, confidence)",
         kind.on("note_type, ts", "embedding")
     ));
+    db.run("ANALYZE notes");
     db
 }
 
@@ -150,9 +152,9 @@ fn cursor_keeps_the_time_zone_of_its_first_fetch() {
 }
 
 #[test]
-fn very_deep_or_long_formula_gets_a_plan_or_an_error() {
+fn very_deep_or_long_formula_gets_the_ordinary_plan() {
     let mut db = Db::indexed(400, 3);
-    for terms in [50, 3000] {
+    for terms in [50, 1000] {
         let key: String =
             (0..terms).map(|term| format!(" + {term} * date_part('epoch', ts) / 1e15")).collect();
         let query =

@@ -1,12 +1,13 @@
 //! Nothing that a role can observe follows the vector of a row that is hidden from it.
 
 use crate::generator::{Kind, ranking};
-use crate::support::Db;
+use crate::support::{Db, server};
 
 /// One row in seven belongs to the role, by each of several columns.
 fn owned(db: &mut Db, role: &str, index: &str) {
     db.run(&format!(
         "ALTER TABLE notes ADD owner name, ADD code text; UPDATE notes SET owner = CASE tenant WHEN 3 THEN '{role}' ELSE 'other' END, code = tenant;
+         CREATE TABLE live AS TABLE notes; DROP TABLE notes; ALTER TABLE live RENAME TO notes;
          CREATE TABLE members AS SELECT name '{role}' AS member, 3 AS tenant; GRANT SELECT ON notes, members TO {role};
          CREATE FUNCTION may_read(tenant int) RETURNS bool STABLE LANGUAGE plpgsql AS 'BEGIN RETURN tenant = 3; END';
          CREATE INDEX ranked ON notes {index}; ALTER TABLE notes ENABLE ROW LEVEL SECURITY; ANALYZE notes"
@@ -24,7 +25,8 @@ const POLICIES: [&str; 6] = [
 
 #[test]
 fn counts_are_the_same_whatever_the_hidden_vectors_are() {
-    let mut db = Db::new();
+    // Its own server, so that no other test's snapshot keeps old rows in the table.
+    let mut db = Db::on(&server());
     let role = db.role();
     db.notes(7000, 16);
     owned(&mut db, &role, "(note_type, ts, decay_sketch(embedding)) INCLUDE (owner, tenant, code)");

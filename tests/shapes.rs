@@ -11,10 +11,11 @@ fn with_each_kind(test: impl Fn(&mut Db, &str)) {
         db.notes(20_000, 32);
         db.run(&format!(
             "ALTER TABLE notes ADD body text, ADD doc int; UPDATE notes SET doc = id / 20, body = 'an article ' || repeat('refund ', (id % 33 = 0)::int * (1 + id % 4)) || CASE WHEN id < 3000 THEN 'old' ELSE 'new' END;
+             CREATE TABLE live AS TABLE notes; DROP TABLE notes; ALTER TABLE live RENAME TO notes; ALTER TABLE notes ADD PRIMARY KEY (id);
              CREATE INDEX words ON notes USING gin (to_tsvector('simple', body)); CREATE INDEX ranked ON notes {}",
             kind.on("note_type, ts", "embedding")
         ));
-        db.run("VACUUM FULL ANALYZE notes");
+        db.run("ANALYZE notes");
         let score = ranking(&db.embedding(1), "");
         test(&mut db, &score);
     }

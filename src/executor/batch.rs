@@ -1,7 +1,7 @@
 //! Fills one batch: by a search of the index or, where that gives up, by the ordinary plan.
 //!
-//! A search keeps within `work_mem`. The sort has three eighths, the threshold and the candidates up
-//! to a quarter each, and the source, the bitmap and the look-ups share the last eighth.
+//! A search keeps within `work_mem`. The sort has a quarter, the threshold and the candidates
+//! share a half, and the source, the bitmap and the look-ups share the rest.
 
 use quant::sketch::Metric;
 use topk::{Approximation, GaveUp, Interval, Screen, Search, Threshold, expected_fetches};
@@ -127,7 +127,7 @@ impl Executor<'_> {
         };
 
         let mut threshold = run.threshold.clone();
-        output.start(memory / 8 * 3, self.sort_bound(&threshold));
+        output.start(memory / 4, self.sort_bound(&threshold));
         let (is_approximate, partitions) =
             (self.is_approximate(), self.limit.as_ref().map_or(1, |limit| limit.scans));
         let mut rows =
@@ -143,6 +143,8 @@ impl Executor<'_> {
             Metric::Dot => Interval::new(-GREATEST_CLOSENESS, GREATEST_CLOSENESS),
             Metric::L2 => Interval::new(-GREATEST_CLOSENESS, 0.0),
         };
+        let candidates =
+            (memory / 2).saturating_sub(threshold.wanted().unwrap_or(0) * Threshold::BYTES_PER_ROW);
         let screen = Screen::new(
             &spec.formula,
             &mut lookups,
@@ -150,7 +152,7 @@ impl Executor<'_> {
             possible,
             threshold,
             spec.defers_errors,
-            memory / 4,
+            candidates,
         );
         let searched = sources::with_source(&request, |source| {
             let mut search = Search::new(screen, source, &mut rows, run.budget);

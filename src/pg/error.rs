@@ -54,12 +54,6 @@ pub fn notice(message: &str, hint: &str) {
     report(Code::ERRCODE_SUCCESSFUL_COMPLETION, message, hint).report(PgLogLevel::NOTICE);
 }
 
-/// Aborts the statement if a recursion has gone too deep.
-pub fn check_stack_depth() {
-    // SAFETY: it only compares two addresses.
-    unsafe { pg_sys::check_stack_depth() }
-}
-
 /// Aborts the statement if it was cancelled or has timed out.
 #[inline]
 pub fn check_for_interrupts() {

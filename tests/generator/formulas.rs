@@ -303,7 +303,7 @@ fn grammar(kind: &str) -> (&'static [&'static str], &'static [&'static str]) {
                 "NOT #b",
                 "#b IS TRUE",
                 "#b IS NOT FALSE",
-                "#b IS UNKNOWN",
+                "#b IS unknown",
                 "#f IS NULL",
                 "#i IS DISTINCT FROM #i",
                 "#f BETWEEN 0.2 AND 0.6",

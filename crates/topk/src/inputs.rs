@@ -55,6 +55,8 @@ pub(crate) struct Inputs<'a> {
     varying: Vec<(usize, bool)>,
     /// For each group that is a column, its range in the current region.
     ranges: Vec<Interval>,
+    /// Whether a look-up has met more distinct values than it can remember.
+    pub lookups_are_dear: bool,
 }
 
 impl<'a> Inputs<'a> {
@@ -88,6 +90,7 @@ impl<'a> Inputs<'a> {
             ranges: vec![Interval::ANY; groups.len()],
             groups,
             varying: Vec::new(),
+            lookups_are_dear: false,
         }
     }
 
@@ -132,14 +135,21 @@ impl<'a> Inputs<'a> {
     /// Gives the inputs the values of a row of the current region.
     #[inline]
     pub fn set_row(&mut self, row: &impl Columns) {
-        self.set_varying(row, |value, _, _| value);
+        self.set_varying(row, true, |value, _, _| value);
+    }
+
+    /// Like [`Inputs::set_row`], but the look-ups get their results for any row.
+    pub fn set_row_without_lookups(&mut self, row: &impl Columns) {
+        self.set_varying(row, false, |value, _, _| value);
     }
 
     /// Gives the inputs the ranges of the row's cell, within the current region.
     pub fn set_cell(&mut self, row: &impl Columns) {
-        self.set_varying(row, |value, range, is_wide| match cell_of(value).filter(|_| is_wide) {
-            Some(cell) => range_of(cell).intersection(range),
-            None => range,
+        self.set_varying(row, true, |value, range, is_wide| {
+            match cell_of(value).filter(|_| is_wide) {
+                Some(cell) => range_of(cell).intersection(range),
+                None => range,
+            }
         });
     }
 
@@ -147,6 +157,7 @@ impl<'a> Inputs<'a> {
     fn set_varying(
         &mut self,
         row: &impl Columns,
+        looks_up: bool,
         blur: impl Fn(Interval, Interval, bool) -> Interval,
     ) {
         for &(at, is_wide) in &self.varying {
@@ -155,7 +166,8 @@ impl<'a> Inputs<'a> {
                     .evaluator
                     .set(input, blur(reading.read(row.get(column)), self.ranges[at], is_wide)),
                 Group::Lookup { lookup, ref parts, .. } => {
-                    let (_, results) = self.lookups.look_up(lookup, Some(row));
+                    let (name, results) = self.lookups.look_up(lookup, looks_up.then_some(row));
+                    self.lookups_are_dear |= looks_up && name.is_none();
                     parts
                         .iter()
                         .for_each(|&(part, input)| self.evaluator.set(input, results[part]));

@@ -65,6 +65,10 @@ struct Cell {
     band: Band,
 }
 
+/// More never pay, and would make allocations too large to be sure of.
+const MAX_CANDIDATES: usize = 100_000;
+/// The list of candidates grows by at least this many.
+const LEAST_GROWTH: usize = 256;
 const CELLS: usize = 256;
 /// Finding a band costs about as much as bounding this many rows one by one.
 const ROWS_WORTH_A_BAND: u32 = 3;
@@ -108,8 +112,7 @@ impl<'a> Screen<'a> {
             defers_errors,
             threshold,
             candidates: Vec::new(),
-            // A growing vector may take twice the room that it uses.
-            max_candidates: memory_bytes / 2 / size_of::<Candidate>(),
+            max_candidates: (memory_bytes / size_of::<Candidate>()).min(MAX_CANDIDATES),
             allowed: None,
             band: Band::NONE,
             regions: 0,
@@ -221,19 +224,26 @@ impl<'a> Screen<'a> {
         if self.excludes(id) {
             return;
         }
-        self.inputs.set_row(row);
-        let bound = match closeness {
+        let range = match closeness {
             Closeness::Between { low, high, .. } => {
-                self.bound(Interval::new(low, high).intersection(self.possible))
+                Interval::new(low, high).intersection(self.possible)
             }
-            Closeness::Null => self.bound(Interval::NULL),
-            Closeness::NaN => self.bound(Interval::NAN),
-            // The row fails only if the formula needs its distance, so it also has the rank that it has without.
-            Closeness::OtherDimensions if self.defers_errors && self.always_reads_distance() => {
-                self.bound(self.any_closeness()).map(|_| Rank::FAILED)
-            }
-            Closeness::Unknown | Closeness::OtherDimensions => self.bound(self.any_closeness()),
+            Closeness::Null => Interval::NULL,
+            Closeness::NaN => Interval::NAN,
+            Closeness::Unknown | Closeness::OtherDimensions => self.any_closeness(),
         };
+        if self.inputs.lookups_are_dear {
+            self.inputs.set_row_without_lookups(row);
+            if self.loses(range) {
+                return;
+            }
+        }
+        self.inputs.set_row(row);
+        // A row with other dimensions is sure to fail only if no branch of the formula avoids the distance.
+        let fails = matches!(closeness, Closeness::OtherDimensions)
+            && self.defers_errors
+            && !self.formula.tree.has_branches();
+        let bound = self.bound(range).map(|bound| if fails { Rank::FAILED } else { bound });
         let Some(bound) = bound.filter(|&bound| self.threshold.admits(bound)) else { return };
         let estimate = match closeness {
             Closeness::Between { estimate, .. } => {
@@ -241,12 +251,12 @@ impl<'a> Screen<'a> {
             }
             _ => bound,
         };
+        // It doubles up to its limit, and past that has room for only the rest of a source's block.
+        if self.candidates.len() == self.candidates.capacity() {
+            let room = self.max_candidates.saturating_sub(self.candidates.len());
+            self.candidates.reserve_exact(self.candidates.len().min(room).max(LEAST_GROWTH));
+        }
         self.candidates.push(Candidate { row: id, origin, bound, estimate });
-    }
-
-    /// Whether no branch of the formula avoids the distance.
-    fn always_reads_distance(&self) -> bool {
-        !self.formula.tree.has_branches()
     }
 
     /// How many times PostgreSQL has evaluated a part of the formula, and how many of those read the table.

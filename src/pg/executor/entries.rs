@@ -78,6 +78,12 @@ impl ScanState<'_> {
         catching: bool,
     ) -> Result<Option<OwnedValue>, Failed> {
         let entries = &mut *self.entries.get().expect("the entries are described").borrow_mut();
+        if let Some(&(place, _, sql_type)) = entries.columns.iter().find(|column| column.1 == id) {
+            return entry
+                .get(place)
+                .map(|bytes| OwnedValue::from_stored(bytes, sql_type).ok_or(Failed))
+                .transpose();
+        }
         let (program, reads) = entries
             .programs
             .entry(id.0)

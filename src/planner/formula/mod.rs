@@ -17,11 +17,13 @@ use crate::pg::expr::{Application, Expr, Shape};
 use crate::pg::plan_data::PlanData;
 use crate::pg::planner::{IndexOptInfo, RelOptInfo};
 use crate::pg::vector::{Distance, VectorType};
-use crate::pg::{Oid, error, types};
+use crate::pg::{Oid, types};
 use crate::plan::{Lookup, OnColumns, TimeType};
 
 /// A formula with more nodes takes longer to plan and to bound than it is likely to save.
 const MAX_NODES: usize = 2000;
+/// A deeper one could take more of the stack than PostgreSQL itself needs for it.
+const MAX_DEPTH: usize = 100;
 
 type Translated<'p, T = Id> = Result<T, Refusal<'p>>;
 
@@ -48,6 +50,7 @@ pub struct Translator<'a, 'p> {
     /// Conditions of a CASE that other indexes serve. The tree is for the rows that meet none.
     pub matched: Vec<Expr<'p>>,
     may_match: bool,
+    depth: usize,
     /// The first fixed time in the formula.
     pub now: Option<(Expr<'p>, TimeType)>,
 }
@@ -82,6 +85,7 @@ impl<'a, 'p> Translator<'a, 'p> {
             distance: None,
             matched: Vec::new(),
             may_match: false,
+            depth: 0,
             now: None,
         }
     }
@@ -123,7 +127,16 @@ impl<'a, 'p> Translator<'a, 'p> {
         translate: impl FnOnce(&mut Self) -> Translated<'p, T>,
     ) -> Translated<'p, T> {
         let before = (self.lookups.len(), self.columns, self.distance, self.matched.len());
-        translate(self).inspect_err(|_| {
+        let is_small = self.tree.nodes().len() < MAX_NODES && self.depth < MAX_DEPTH;
+        require(
+            is_small,
+            "the ranking has over 2,000 parts or 100 levels",
+            "Make a part of it a key column of the index.",
+        )?;
+        self.depth += 1;
+        let translated = translate(self);
+        self.depth -= 1;
+        translated.inspect_err(|_| {
             self.lookups.truncate(before.0);
             self.matched.truncate(before.3);
             (self.columns, self.distance) = (before.1, before.2);
@@ -154,6 +167,11 @@ impl<'a, 'p> Translator<'a, 'p> {
             return Err(missing);
         }
         self.columns |= columns;
+        // A bare column is kept as the index has it, by which the executor knows it for one.
+        let expr = self
+            .layout
+            .position(expr)
+            .map_or(expr, |column| self.layout.columns[column].unlabeled());
         Ok(OnColumns { expr: self.data.keep(expr), columns })
     }
 
@@ -212,12 +230,6 @@ impl<'a, 'p> Translator<'a, 'p> {
 
     /// A boolean, a number or a time.
     fn number(&mut self, expr: Expr<'p>) -> Translated<'p> {
-        error::check_stack_depth();
-        require(
-            self.tree.nodes().len() < MAX_NODES,
-            "the ranking has more than 2,000 parts",
-            "Make a part of it a key column of the index.",
-        )?;
         let expr = expr.unlabeled();
         let reading = reading(expr.type_oid()).ok_or(Refusal::Unbounded(expr))?;
         if let Some([leaf]) = self.leaf(expr, [reading]) {

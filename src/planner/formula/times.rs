@@ -5,7 +5,7 @@ use bound::{Binary, DAY, FURTHEST_ZONE, Id, Interval, Node, Reading, Tree, Unary
 use super::numbers::NUMERIC_ERROR;
 use super::{Translated, Translator};
 use crate::pg::expr::{Application, Expr, Shape};
-use crate::pg::{error, types};
+use crate::pg::types;
 use crate::plan::{Lookup, TimeType};
 use crate::planner::indexes::time_type;
 use crate::planner::narrow::names_utc;
@@ -216,7 +216,6 @@ impl<'p> Translator<'_, 'p> {
     }
 
     fn span(&mut self, expr: Expr<'p>) -> Translated<'p, Span> {
-        error::check_stack_depth();
         const READINGS: [Reading; 3] =
             [Reading::IntervalMonths, Reading::IntervalDays, Reading::IntervalRest];
         if let Some(parts) = self.leaf(expr, READINGS) {
