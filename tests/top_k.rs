@@ -213,7 +213,8 @@ fn join_that_rejects_rows_reads_past_the_limit() {
         "SELECT id FROM notes JOIN starred USING (id) ORDER BY {} DESC LIMIT 20",
         ranking(&db.embedding(1), "")
     );
-    assert_eq!(db.same_rows(&query).len(), 20);
+    assert!(db.counter(&query, "Entries Read") > 0);
+    assert_eq!(db.same_rows_by_any_means(&query).len(), 20);
 }
 
 #[test]
