@@ -80,6 +80,9 @@ fn index_is_called_usable_just_where_the_planner_uses_it() {
         ("(tenant, note_type, ts, decay_sketch(embedding, 8))", "ts", None),
         ("(note_type, greatest(ts, used), decay_sketch(embedding))", "greatest(ts, used)", None),
         ("USING decay (note_type, ts, embedding)", "ts", None),
+        ("USING decay (ts, note_type, embedding)", "ts", None),
+        ("USING decay (embedding) INCLUDE (ts, note_type)", "ts", None),
+        ("USING decay (note_type, embedding)", "ts", Some("unusable: the column before")),
         ("USING decay (greatest(ts, used), embedding) INCLUDE (id)", "greatest(ts, used)", None),
     ];
     for (index, time, finding) in cases {

@@ -132,6 +132,8 @@ impl Layout {
     }
 }
 
+/// Whether any column of the index holds this time.
+///
 /// A column without a zone is indexed, and scored, as `column AT TIME ZONE ...`.
 fn has_time(index: &Indexed, time: &str) -> bool {
     let is_zoned = |sql: &str| {
@@ -139,7 +141,12 @@ fn has_time(index: &Indexed, time: &str) -> bool {
             .strip_prefix(time)
             .is_some_and(|rest| rest.contains(" AT TIME ZONE ") && rest.starts_with([' ', ')']))
     };
-    index.time.iter().any(|sql| sql == time || is_zoned(sql))
+    index
+        .time
+        .iter()
+        .chain(&index.keys)
+        .chain(&index.included)
+        .any(|sql| sql == time || is_zoned(sql))
 }
 
 /// The index that says most about the table, of those that agree with what the caller named.

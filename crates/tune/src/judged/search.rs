@@ -20,7 +20,7 @@ const ALPHAS: [f64; 14] =
 /// A lower alpha with longer half-lives can rank much alike, so the scales reach far.
 const SCALES: [f64; 9] = [0.0625, 0.25, 0.5, 0.7, 1.0, 1.4, 2.0, 4.0, 16.0];
 /// How far one turn moves alpha, in places of that list.
-const ALPHA_STEPS: usize = 2;
+const ALPHA_STEPS: usize = 3;
 const MAX_TURNS: usize = 6;
 /// What must be gained for each query by a turn, by another curve than `exp`, and by each 0.1
 /// that alpha moves from its start.
