@@ -99,15 +99,11 @@ impl File {
         position: impl Fn(usize) -> usize,
         mut reader: impl FnMut(usize, &[u8]),
     ) -> Result<()> {
-        let (mut item, mut prefetched_item, mut prefetched_to) = (0, 0, 0);
+        let (mut item, mut prefetched) = (0, 0);
         let mut prefetch = |item: usize| {
-            while prefetched_item < count.min(item + LOOKAHEAD) {
-                let start = position(prefetched_item);
-                // The CPU follows neighbours by itself.
-                if start > prefetched_to + 2 * length {
-                    self.prefetch(pages, start..start + length);
-                }
-                (prefetched_item, prefetched_to) = (prefetched_item + 1, start);
+            while prefetched < count.min(item + LOOKAHEAD) {
+                self.prefetch(pages, position(prefetched)..position(prefetched) + length);
+                prefetched += 1;
             }
         };
         while item < count {

@@ -185,7 +185,7 @@ impl<'a> Reader<'a> {
         let pairs = self.factors.as_flattened().as_chunks().0;
         let factors = Factors::from_bytes([pairs[row], pairs[ROWS + row], pairs[2 * ROWS + row]]);
         let product = self.sums[row] as i32 as f32;
-        self.set(row, self.query.cosine(self.query.tables.gain, product, factors, centre));
+        self.set(row, self.query.cosine_by_signs(product, factors, centre));
     }
 
     #[inline(always)]

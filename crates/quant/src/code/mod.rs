@@ -17,9 +17,11 @@
 //! the rotation only through where it takes `r`. Given that, a uniformly random rotation leaves
 //! `q - c` pointing anywhere around `r`, whatever the data. So the term is at most
 //! `|w| |q - c| |T|`, where `T` is one coordinate of a random point on the unit sphere in `D - 1`
-//! dimensions. Far out, `T √(D - 1)` has lighter tails than a standard normal variable, which
-//! passes 6.3 with a chance of 1.5e-10. A row meets two codes with two tails each, so it is
-//! misjudged with a chance under 6e-10. And `|T| ≤ 1` always, which is tighter in few dimensions.
+//! dimensions. Integrating its density, the chance that `T > a` is at most
+//! `(1 - a²)^((D - 2) / 2) √((D - 1) / 2π) / (a (D - 2))`. The margin takes
+//! `a² = 1 - exp(-z² / (D - 2))` with `z = 6.3`, about `z` standard deviations, for which that is
+//! under 1.8e-10 from `D = 64` up. A row meets two codes with two tails each, so it is misjudged
+//! with a chance under 7.2e-10.
 //!
 //! The rotation is made of Hadamard transforms, which only imitate a uniform one. The tests hold
 //! its errors against the normal tail, on the vectors that it finds hardest.

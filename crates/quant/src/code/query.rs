@@ -9,6 +9,9 @@ use crate::sketch::Metric;
 
 /// The largest weight. 16,000 such weights times the top level still fit 31 bits.
 const TOP_WEIGHT: f32 = 8191.0;
+/// The most that a row's angle to the query can shrink its margin to. That takes a cosine of two
+/// thirds, at which few rows survive anyway.
+pub(super) const LEAST_SINE: f32 = 0.75;
 
 /// The closeness of a row as pgvector computes it: the cosine, the dot product, or minus the L2
 /// distance.
@@ -26,6 +29,10 @@ pub struct CentreTerms {
     pub(super) overlap: f32,
     /// The margin for each unit of [`Factors::error`].
     pub(super) spread: f32,
+    /// `|q - c|²`
+    square: f32,
+    /// The cosine of a row, less `⟨r, q - c⟩ - |r|² / 2`.
+    base: f32,
 }
 
 /// How to read the integer dot product of the query with one kind of code.
@@ -110,11 +117,16 @@ impl Query {
 
     pub fn centre_terms(&self, centre: &Centre) -> CentreTerms {
         let overlap = kernel::exact_dot(&centre.rotated, &self.rotated);
-        let square = 1.0 - 2.0 * overlap + kernel::exact_dot(&centre.rotated, &centre.rotated);
+        let own = kernel::exact_dot(&centre.rotated, &centre.rotated);
         // The addend covers the rounding of both lengths, which the root would magnify.
-        let distance = (square.max(0.0) + 1e-5).sqrt() as f32;
-        let reach = (DEVIATIONS / (self.rotated.len() as f32 - 1.0).sqrt()).min(1.0);
-        CentreTerms { overlap: overlap as f32, spread: reach * distance * Factors::UNIT }
+        let square = ((1.0 - 2.0 * overlap + own).max(0.0) + 1e-5) as f32;
+        let reach = -(-DEVIATIONS * DEVIATIONS / (self.rotated.len() as f32 - 2.0)).exp_m1();
+        CentreTerms {
+            overlap: overlap as f32,
+            spread: (reach * square).sqrt() * Factors::UNIT,
+            square,
+            base: (overlap + (1.0 - own) / 2.0) as f32,
+        }
     }
 
     /// What all 4 bits say. `code` must be that of a vector with the query's dimensions.
@@ -145,7 +157,7 @@ impl Query {
     }
 
     #[inline(always)]
-    pub(super) fn cosine(
+    fn cosine(
         &self,
         gain: Gain,
         product: f32,
@@ -158,6 +170,26 @@ impl Query {
         let margin = f32::from(factors.error) * centre.spread
             + (scale * gain.rounding + (Factors::ROUNDING + self.rounding));
         Bounds { lower: estimate - margin, estimate, upper: estimate + margin }
+    }
+
+    /// Like [`Query::cosine`] for a 1-bit code, with a tighter upper bound.
+    ///
+    /// Only the part of `q - c` that is perpendicular to `r` meets the error. A row that came near
+    /// its upper bound would lie at a known small angle to the query, so the sine of that angle
+    /// scales the margin. This spares about a third of the survivors.
+    #[inline(always)]
+    pub(super) fn cosine_by_signs(&self, product: f32, factors: Factors, centre: CentreTerms) -> Bounds {
+        let plain = self.cosine(self.tables.gain, product, factors, centre);
+        let margin = f32::from(factors.error) * centre.spread;
+        let [scale, error] = [factors.scale, factors.error].map(|units| f32::from(units) * Factors::UNIT);
+        // `|r|² = |s y|² - |w|²`, but for the rounding of the two.
+        let (square, slack) = (scale * scale - error * error, 3.0 * Factors::UNIT * scale + 1e-5);
+        // The least `⟨r, q - c⟩` of a row whose error passes the least sine's share of the margin.
+        let along = plain.lower + (1.0 + LEAST_SINE) * margin - centre.base + (square - slack) / 2.0;
+        let along = if along > 0.0 { along } else { 0.0 };
+        let sine = 1.0 - along * along / ((square + slack) * centre.square);
+        let sine = if sine > LEAST_SINE * LEAST_SINE { sine } else { LEAST_SINE * LEAST_SINE }.sqrt();
+        Bounds { upper: plain.upper - (1.0 - sine) * margin, ..plain }
     }
 
     /// Turns bounds on the cosine into bounds under `metric`, for a row of the given length.

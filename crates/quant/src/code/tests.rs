@@ -11,8 +11,8 @@ fn normal(random: &mut SmallRng, dimensions: usize) -> Vec<f32> {
 }
 
 /// Kinds of data, among them those that Hadamard transforms mix worst.
-const SHAPES: [&str; 8] =
-    ["normal", "narrow", "one-hot", "sparse", "constant", "duplicated", "drifting", "at one end"];
+const SHAPES: [&str; 9] =
+    ["normal", "related", "narrow", "one-hot", "sparse", "constant", "duplicated", "drifting", "at one end"];
 
 fn vector(shape: &str, random: &mut SmallRng, dimensions: usize, turn: usize) -> Vec<f32> {
     let mut vector = normal(random, dimensions);
@@ -20,6 +20,7 @@ fn vector(shape: &str, random: &mut SmallRng, dimensions: usize, turn: usize) ->
     for (at, value) in vector.iter_mut().enumerate() {
         let usual = (at as f32).cos();
         *value = match shape {
+            "related" => usual + 0.6 * *value,
             "narrow" => usual + 0.2 * *value,
             "one-hot" => f32::from(at == hot),
             "sparse" => f32::from(at == hot || at == hot / 2 || at == hot / 3) * *value,
@@ -134,9 +135,15 @@ fn check_tails(sizes: &[usize], rotations: usize) {
             let terms = [query.centre_terms(&centre)];
             let rough = block_bounds(&query, &code, Centres { first: 0, terms: &terms }, 127)[0];
             let truth = closeness(Metric::Cosine, &row, &asked) as f32;
+            let [row, asked] = [row, asked].map(|vector| {
+                let unit = Direction::new(&vector).unwrap().unit;
+                unit.iter().zip(&usual).map(|(own, usual)| own - usual * share).collect::<Vec<_>>()
+            });
+            let sine = (1.0 - closeness(Metric::Cosine, &row, &asked).powi(2)).sqrt() as f32;
             for (errors, bounds) in errors.iter_mut().zip([rough, query.bounds(&code[0], terms[0])])
             {
-                let margin = bounds.upper - bounds.estimate;
+                assert!((bounds.lower..=bounds.upper).contains(&truth), "{shape}, {dimensions}");
+ let margin = (bounds.estimate - bounds.lower) * sine.max(query::LEAST_SINE);
                 errors.push((truth - bounds.estimate).abs() / margin * DEVIATIONS);
             }
         }

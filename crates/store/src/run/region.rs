@@ -15,10 +15,10 @@ use crate::row::{self, Schema};
 /// Rows that share a key get regions of their own from this many on. Entering a region costs about
 /// as much as reading their 1-bit codes.
 const MIN_ROWS: usize = 256;
-/// The newest rows of a key come first, and their scores fall fastest. So its first region has
-/// this many rows, and each later one twice as many as the one before.
-const FIRST_ROWS: usize = 512;
 const MAX_ROWS: usize = 4096;
+/// Regions stop growing at this share of their run, so that in a small table, too, each spans a
+/// short time.
+const REGIONS_WANTED: usize = 48;
 /// A longer value is not worth its room in the directory.
 const MAX_SAME_BYTES: usize = 128;
 
@@ -110,35 +110,46 @@ impl<'a> Region<'a> {
     }
 }
 
-/// Cuts sorted rows, which share their first `column` keys, into regions. `shared(row)` is how
-/// many leading keys a row shares with the one before.
-pub(super) fn cut(
-    rows: Range<usize>,
-    (column, keys): (usize, usize),
-    shared: &impl Fn(usize) -> usize,
-    regions: &mut Vec<Range<usize>>,
-) {
-    // Small groups pool their rows, up to the next large one.
-    let mut pooled = rows.start;
-    let mut start = rows.start;
-    while column < keys && start < rows.end {
-        let end = (start + 1..rows.end).find(|&row| shared(row) <= column).unwrap_or(rows.end);
-        if end - start >= MIN_ROWS {
-            cut_by_size(pooled..start, regions);
-            cut(start..end, (column + 1, keys), shared, regions);
-            pooled = end;
-        }
-        start = end;
-    }
-    cut_by_size(pooled..rows.end, regions);
+/// Cuts the sorted rows of a run into regions.
+pub(super) struct Cutter<'a> {
+    /// For each row, how many leading keys it shares with the one before.
+    shared: &'a [u8],
+    max_rows: usize,
+    pub regions: Vec<Range<usize>>,
 }
 
-fn cut_by_size(mut rows: Range<usize>, regions: &mut Vec<Range<usize>>) {
-    let mut size = FIRST_ROWS;
-    while !rows.is_empty() {
-        // A short remainder joins the last region.
-        let end = if rows.len() < size + size / 2 { rows.end } else { rows.start + size };
-        regions.push(rows.start..end);
-        (rows.start, size) = (end, MAX_ROWS.min(2 * size));
+impl<'a> Cutter<'a> {
+    pub fn new(shared: &'a [u8]) -> Self {
+        let max_rows = (shared.len() / REGIONS_WANTED).clamp(2 * MIN_ROWS, MAX_ROWS);
+        Self { shared, max_rows, regions: Vec::new() }
+    }
+
+    /// `rows` share the keys that come before `keys`.
+    pub fn cut(&mut self, rows: Range<usize>, keys: Range<usize>) {
+        // Small groups pool their rows, up to the next large one.
+        let (mut pooled, mut start) = (rows.start, rows.start);
+        while !keys.is_empty() && start < rows.end {
+            let differs = |&row: &usize| usize::from(self.shared[row]) <= keys.start;
+            let end = (start + 1..rows.end).find(differs).unwrap_or(rows.end);
+            if end - start >= MIN_ROWS {
+                self.cut_by_size(pooled..start);
+                self.cut(start..end, keys.start + 1..keys.end);
+                pooled = end;
+            }
+            start = end;
+        }
+        self.cut_by_size(pooled..rows.end);
+    }
+
+    /// The newest rows of a key come first, and their scores fall fastest. So each region is twice
+    /// as large as the one before.
+    fn cut_by_size(&mut self, mut rows: Range<usize>) {
+        let mut size = MIN_ROWS;
+        while !rows.is_empty() {
+            // A short remainder joins the last region.
+            let end = if rows.len() < size + size / 2 { rows.end } else { rows.start + size };
+            self.regions.push(rows.start..end);
+            (rows.start, size) = (end, self.max_rows.min(2 * size));
+        }
     }
 }

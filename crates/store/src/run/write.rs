@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use quant::code::block;
 use rank::Result;
 
-use super::region::{self, Region};
+use super::region::{Cutter, Region};
 use super::{FENCE_ROWS, Layout, MIN_SLOT_BYTES};
 use crate::Index;
 use crate::batch::{Batch, Entry, Kind, Place};
@@ -45,18 +45,18 @@ impl<'a> Plan<'a> {
         let mut shares = Vec::new();
         shares.try_reserve_exact(sorted.len())?;
         shares.extend((0..sorted.len()).map(|at| if at == 0 { 0 } else { shared(at) as u8 }));
-        let (mut regions, mut counts, mut start) = (Vec::new(), Vec::new(), 0);
+        let (mut cutter, mut counts, mut start) = (Cutter::new(&shares), Vec::new(), 0);
         for section in sorted.chunk_by(|a, b| a.kind == b.kind) {
-            let (rows, before) = (start..start + section.len(), regions.len());
+            let (rows, before) = (start..start + section.len(), cutter.regions.len());
             start = rows.end;
-            region::cut(rows, (0, schema.keys), &|at| shares[at].into(), &mut regions);
-            counts.push((section[0].kind, section.len(), regions.len() - before));
+            cutter.cut(rows, 0..schema.keys);
+            counts.push((section[0].kind, section.len(), cutter.regions.len() - before));
         }
         let summarise = |rows: std::ops::Range<usize>| {
             index.pages.check_for_interrupts();
             Region::encode(schema, rows.start, sorted[rows].iter().map(|&place| batch.get(place)))
         };
-        let directory: Vec<_> = regions.into_iter().map(summarise).collect();
+        let directory: Vec<_> = cutter.regions.into_iter().map(summarise).collect();
 
         // A few long records do not make every slot long.
         let lengths = || batch.entries().map(|entry| entry.row.record.len());

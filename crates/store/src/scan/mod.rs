@@ -22,7 +22,7 @@ use first_pass::CentreCache;
 pub use keys::KeyValues;
 use keys::Keys;
 use parts::{Part, Place};
-use survivors::{Offered, Survivor};
+use survivors::{Offered, Sifting, Survivor};
 
 use crate::Index;
 use crate::batch::Batch;
@@ -66,6 +66,7 @@ pub struct Scan<'a> {
     /// Those of the current part, and their records.
     survivors: Vec<Survivor>,
     rows: Rows,
+    sifting: Sifting,
     offered: Offered,
 }
 
@@ -100,6 +101,7 @@ impl<'a> Scan<'a> {
             is_approximate: Cell::new(false),
             survivors: Vec::new(),
             rows: Rows::default(),
+            sifting: Sifting::default(),
             offered: Offered::default(),
         })
     }

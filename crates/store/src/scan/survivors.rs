@@ -34,20 +34,44 @@ pub(super) struct Survivor {
 
 impl Survivor {
     #[inline]
-    fn new(row: usize, bounds: Bounds) -> Self {
-        Self { row: row as u32, record: 0, bounds, promise: f32::INFINITY }
+    fn new(row: usize, bounds: Bounds, band: Band) -> Self {
+        let mut survivor = Self { row: row as u32, record: 0, bounds, promise: f32::INFINITY };
+        survivor.weigh(band);
+        survivor
+    }
+
+    #[inline]
+    fn weigh(&mut self, band: Band) {
+        let (above, below) = (self.bounds.estimate - band.high as f32, band.low as f32 - self.bounds.estimate);
+        let outside = if below > above { below } else { above };
+        self.promise = if outside < self.promise { outside } else { self.promise };
+    }
+
+    /// Greater for a likelier winner. Where no band is known, the closest is the best guess.
+    /// `None` if its estimate would not win.
+    #[inline]
+    fn priority(&self) -> Option<u64> {
+        // The bits of floats sort as the floats do, once those of the negative ones are reversed.
+        let bits = self.bounds.estimate.to_bits();
+        let estimate = if self.bounds.estimate < 0.0 { !bits } else { bits | 1 << 31 };
+        (self.promise > 0.0).then(|| u64::from(self.promise.to_bits()) << 32 | u64::from(estimate))
     }
 
     /// False if the band shows that it cannot win.
     #[inline]
-    fn escapes(&mut self, band: Band) -> bool {
-        let Bounds { lower, estimate, upper } = self.bounds;
-        if band != Band::NONE {
-            let outside = (estimate - band.high as f32).max(band.low as f32 - estimate);
-            self.promise = self.promise.min(outside);
-        }
-        !band.holds(lower.into(), upper.into())
+    fn escapes(&self, band: Band) -> bool {
+        !((band.low <= self.bounds.lower.into()) & (f64::from(self.bounds.upper) <= band.high))
     }
+}
+
+/// Drops the survivors that lie within the band. It has no branch to mispredict, as `retain` has.
+fn narrow(survivors: &mut Vec<Survivor>, band: Band) {
+    let mut kept = 0;
+    for at in 0..survivors.len() {
+        survivors[kept] = survivors[at];
+        kept += usize::from(survivors[kept].escapes(band));
+    }
+    survivors.truncate(kept);
 }
 
 /// The rows that have been offered, so that none is offered again after a merge has moved it.
@@ -76,6 +100,26 @@ impl Offered {
     }
 }
 
+/// How many survivors have had their records read lately, and how many that left.
+#[derive(Default)]
+pub(super) struct Sifting {
+    read: usize,
+    kept: usize,
+}
+
+impl Sifting {
+    fn count(&mut self, read: usize, kept: usize) {
+        if read > 0 {
+            (self.read, self.kept) = (self.read / 2 + read, self.kept / 2 + kept);
+        }
+    }
+
+    /// A record costs about half as much to read as a whole code, which rules out most survivors.
+    fn pays(&self, screen: &Screen, part: &Part) -> bool {
+        part.open_keys != 0 || screen.has_row_bands() || 2 * self.kept < self.read
+    }
+}
+
 impl Scan<'_> {
     /// Makes a part's region the screen's current one. `None` if none of its rows can win.
     fn enter(&self, screen: &mut Screen, part: &Part) -> Result<Option<Band>> {
@@ -91,27 +135,36 @@ impl Scan<'_> {
             Place::Tail => self.bound_tail(screen, &part, band).map(|()| true)?,
             Place::Run { .. } => self.first_pass(screen, &part, band)?,
         };
-        self.survivors.iter_mut().for_each(|survivor| _ = survivor.escapes(band));
         let is_dense = self.survivors.len() * DENSE > part.rows().len();
-        if is_dense {
+        let is_sifted = is_dense && self.sifting.pays(screen, &part);
+        if is_sifted {
             self.sift(screen, &part, false)?;
         }
         // The tail's batch is reused while more of the tail is unread.
         if is_coded && self.view.tail.is_empty() && !self.is_approximate.get() {
             self.defer_unpromising(screen, &part)?;
         }
-        if !is_dense {
-            self.sift(screen, &part, false)?;
-        }
-        self.offer(screen, &part, band)
+        self.finish_part(screen, &part, band, is_sifted)
     }
 
     /// Finishes with survivors that were put off.
     pub(super) fn resume_part(&mut self, screen: &mut Screen, part: &Part) -> Result<()> {
         let Some(band) = self.enter(screen, part)? else { return Ok(()) };
-        self.survivors.retain_mut(|survivor| survivor.escapes(band));
-        self.sift(screen, part, false)?;
-        self.offer(screen, part, band)
+        narrow(&mut self.survivors, band);
+        self.finish_part(screen, part, band, false)
+    }
+
+    /// Reads the survivors' records and whole codes, first whichever should rule out more of them.
+    fn finish_part(&mut self, screen: &mut Screen, part: &Part, band: Band, is_sifted: bool) -> Result<()> {
+        let sifts_first = !is_sifted && self.sifting.pays(screen, part);
+        if sifts_first {
+            self.sift(screen, part, false)?;
+        }
+        self.refine(part, band)?;
+        match is_sifted || sifts_first {
+            true => self.offer(screen, part),
+            false => self.sift(screen, part, false).and_then(|()| self.offer(screen, part)),
+        }
     }
 
     fn bound_tail(&mut self, screen: &mut Screen, part: &Part, band: Band) -> Result<()> {
@@ -124,7 +177,7 @@ impl Scan<'_> {
                 true => bound(&self.query, centres, entry.code),
                 false => UNBOUNDED,
             };
-            let mut survivor = Survivor::new(row, bounds);
+            let survivor = Survivor::new(row, bounds, band);
             self.survivors.extend(survivor.escapes(band).then_some(survivor));
         }
         Ok(())
@@ -136,7 +189,7 @@ impl Scan<'_> {
         let mut rows = part.rows();
         let mut visible = None;
         if screen.has_policy() || part.has_odd_vectors {
-            self.survivors.extend(rows.clone().map(|row| Survivor::new(row, UNBOUNDED)));
+            self.survivors.extend(rows.clone().map(|row| Survivor::new(row, UNBOUNDED, Band::NONE)));
             self.sift(screen, part, screen.has_policy())?;
             screen.entries_read += self.survivors.len();
             let ends = self.survivors.first().zip(self.survivors.last());
@@ -153,7 +206,7 @@ impl Scan<'_> {
         let centres = self.centres.get(pages, &self.view, &self.query, numbers)?;
         let stretch = (run, &run.sections()[section as usize], rows);
         let Some(mut visible) = visible else {
-            let keep = |row, bounds| self.survivors.push(Survivor::new(row, bounds));
+            let keep = |row, bounds| self.survivors.push(Survivor::new(row, bounds, band));
             return first_pass::read(pages, stretch, (&self.query, centres), band, keep)
                 .map(|()| true);
         };
@@ -161,10 +214,10 @@ impl Scan<'_> {
         let mut next = visible.iter_mut().peekable();
         first_pass::read(pages, stretch, (&self.query, centres), Band::NONE, |row, bounds| {
             if let Some(survivor) = next.next_if(|survivor| survivor.row as usize == row) {
-                survivor.bounds = bounds;
+                *survivor = Survivor::new(row, bounds, band);
             }
         })?;
-        visible.retain_mut(|survivor| survivor.escapes(band));
+        narrow(&mut visible, band);
         self.survivors = visible;
         Ok(true)
     }
@@ -189,12 +242,14 @@ impl Scan<'_> {
                 && !screen.excludes(row.id())
                 && self.keys.allow(part.open_keys, row)
                 && !(asks_policy && screen.is_hidden(row.id(), &row))
-                && (!(has_row_bands && is_bounded) || survivor.escapes(screen.row_band(&row)))
             {
+                let band = if has_row_bands && is_bounded { screen.row_band(&row) } else { Band::NONE };
+                survivor.weigh(band);
                 survivors[kept] = survivor;
-                kept += 1;
+                kept += usize::from(survivor.escapes(band));
             }
         }
+        self.sifting.count(survivors.len(), kept);
         survivors.truncate(kept);
         Ok(())
     }
@@ -203,31 +258,30 @@ impl Scan<'_> {
     fn defer_unpromising(&mut self, screen: &Screen, part: &Part) -> Result<()> {
         let Some(wanted) = screen.threshold().wanted() else { return Ok(()) };
         let limit = wanted.saturating_mul(2).saturating_add(EXTRA_OFFERS);
-        // Where no band is known, the closest rows are the best guess.
-        let order = |survivor: &Survivor| (survivor.promise, survivor.bounds.estimate);
         let mut promising: Vec<_> =
-            self.survivors.iter().map(order).filter(|key| key.0 > 0.0).collect();
-        let least = match promising.len() > limit {
-            true => {
-                let descending =
-                    |a: &(f32, f32), b: &(f32, f32)| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1));
-                *promising.select_nth_unstable_by(limit, descending).1
-            }
-            false => (0.0, 0.0),
+            self.survivors.iter().filter_map(Survivor::priority).collect();
+        let least = match promising.len().checked_sub(limit) {
+            Some(rest) => *promising.select_nth_unstable(rest).1,
+            None => 0,
         };
         let start = self.deferred_survivors.len();
         self.deferred_survivors.try_reserve(self.survivors.len())?;
-        self.deferred_survivors
-            .extend(self.survivors.extract_if(.., |survivor| order(survivor) < least));
+        self.survivors.retain(|survivor| {
+            let is_promising = survivor.priority() >= Some(least);
+            if !is_promising {
+                self.deferred_survivors.push(*survivor);
+            }
+            is_promising
+        });
         if self.deferred_survivors.len() > start {
             self.deferred.push((part.clone(), start..self.deferred_survivors.len()));
         }
         Ok(())
     }
 
-    /// Reads the whole codes of sifted survivors, and offers those that may still win.
-    fn offer(&mut self, screen: &mut Screen, part: &Part, band: Band) -> Result<()> {
-        let (index, usual_kind) = (self.index, self.usual_kind());
+    /// Reads the survivors' whole codes, and drops those that then lie within the band.
+    fn refine(&mut self, part: &Part, band: Band) -> Result<()> {
+        let index = self.index;
         if let (Place::Run { run, section }, false) = (part.place, part.has_odd_vectors) {
             let numbers = Region::decode(&self.directory[part.entry()])?.centres;
             let centres = self.centres.get(index.pages, &self.view, &self.query, numbers)?;
@@ -244,11 +298,15 @@ impl Scan<'_> {
                 },
             )?;
         }
+        narrow(&mut self.survivors, band);
+        Ok(())
+    }
+
+    /// The survivors must have been sifted and refined.
+    fn offer(&mut self, screen: &mut Screen, part: &Part) -> Result<()> {
+        let (index, usual_kind) = (self.index, self.usual_kind());
         let has_row_bands = screen.has_row_bands();
-        for survivor in &mut self.survivors {
-            if !survivor.escapes(band) {
-                continue;
-            }
+        for survivor in &self.survivors {
             let (kind, row, origin) = match part.place {
                 Place::Tail => {
                     let entry = self.tail.get(self.tail.places[survivor.row as usize]);
