@@ -137,6 +137,13 @@ impl File {
         }
     }
 
+    /// Where the byte at a position probably is in memory. It prefetches the start of its page.
+    #[inline]
+    pub fn address(&self, pages: &dyn Pages, position: usize) -> Option<*const u8> {
+        let page = pages.prefetch(self.locate(position).0, 0..0)?;
+        Some(page.wrapping_add(HEADER_BYTES + position % PAYLOAD))
+    }
+
     /// Sets bits in the bytes at some ascending positions, one page at a time.
     pub fn set_bits(&self, pages: &dyn Pages, positions: &[usize], bits: u8) -> Result<()> {
         for positions in positions.chunk_by(|a, b| a / PAYLOAD == b / PAYLOAD) {

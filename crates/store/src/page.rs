@@ -20,8 +20,9 @@ pub type Page = [u8; PAGE_BYTES];
 pub trait Pages {
     /// Shows a page to `reader`, which must be quick and must read no other page.
     fn read(&self, block: u32, reader: &mut dyn FnMut(&Page));
-    /// Says that these bytes of a page will soon be read.
-    fn prefetch(&self, block: u32, bytes: Range<usize>);
+    /// Says that these bytes of a page will soon be read. Returns where the page probably is in
+    /// memory, which is only good for prefetching more of it.
+    fn prefetch(&self, block: u32, bytes: Range<usize>) -> Option<*const u8>;
     /// Changes up to four pages, all or none, durably. An error changes none.
     fn change(&self, edit: &mut dyn FnMut(&mut dyn Change) -> Result<()>) -> Result<()>;
     fn count(&self) -> u32;

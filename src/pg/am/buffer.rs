@@ -58,25 +58,30 @@ pub(in crate::pg) unsafe fn pin(index: Relation, block: BlockNumber) -> Buffer {
 }
 
 /// Starts to fetch some bytes of a block, and what pinning it touches. If the block is not in the
-/// pool, it asks the kernel for it.
+/// pool, it asks the kernel for it. Returns where the page probably is.
 ///
 /// # Safety
 /// `index` must be open.
 #[inline]
-pub(super) unsafe fn prefetch(index: Relation, block: BlockNumber, bytes: Range<usize>) {
+pub(super) unsafe fn prefetch(
+    index: Relation,
+    block: BlockNumber,
+    bytes: Range<usize>,
+) -> Option<*const u8> {
     // SAFETY: promised by the caller. Only addresses are computed from the buffer's number.
     unsafe {
-        let Some(hint) = hint(index, block) else { return };
+        let hint = hint(index, block)?;
         if hint.load(Relaxed) == 0 {
             hint.store(pg_sys::PrefetchBuffer(index, MAIN_FORKNUM, block).recent_buffer, Relaxed);
         }
-        let Some(at) = (hint.load(Relaxed) as usize).checked_sub(1) else { return };
+        let at = (hint.load(Relaxed) as usize).checked_sub(1)?;
         let page = pg_sys::BufferBlocks.cast::<u8>().wrapping_add(at * pg_sys::BLCKSZ as usize);
         prefetch_line(pg_sys::BufferDescriptors.wrapping_add(at).cast());
         prefetch_line(page);
         for offset in (bytes.start / CACHE_LINE * CACHE_LINE..bytes.end).step_by(CACHE_LINE) {
             prefetch_line(page.wrapping_add(offset));
         }
+        Some(page)
     }
 }
 
@@ -85,7 +90,7 @@ pub(in crate::pg) fn prefetch_line(line: *const u8) {
     // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        std::arch::x86_64::_mm_prefetch(line.cast(), std::arch::x86_64::_MM_HINT_T1);
+        std::arch::x86_64::_mm_prefetch(line.cast(), std::arch::x86_64::_MM_HINT_T0);
         #[cfg(target_arch = "aarch64")]
         std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) line, options(nostack, readonly, preserves_flags));
     }

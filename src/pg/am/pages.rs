@@ -98,11 +98,11 @@ impl Pages for IndexPages {
         }
     }
 
-    fn prefetch(&self, block: u32, bytes: Range<usize>) {
+    fn prefetch(&self, block: u32, bytes: Range<usize>) -> Option<*const u8> {
+        let bytes = HEADER_BYTES + bytes.start..HEADER_BYTES + bytes.end;
         // SAFETY: the index is open.
-        unsafe {
-            buffer::prefetch(self.0, block, HEADER_BYTES + bytes.start..HEADER_BYTES + bytes.end);
-        }
+        unsafe { buffer::prefetch(self.0, block, bytes) }
+            .map(|page| page.wrapping_add(HEADER_BYTES))
     }
 
     fn change(&self, edit: &mut dyn FnMut(&mut dyn Change) -> Result<()>) -> Result<()> {

@@ -39,7 +39,8 @@ pub fn run(_: &mut Server) -> Result<()> {
             let turns = (0..21).map(|_| {
                 let pass = millis(|| {
                     for lines in each_block() {
-                        reader.feed(0, lines);
+                        // The server prefetches a page ahead, too.
+                        reader.feed(0, lines, lines.as_ptr().wrapping_byte_add(8192));
                         black_box(reader.finish(f32::NEG_INFINITY, 0.9));
                     }
                 });

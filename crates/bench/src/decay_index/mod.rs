@@ -15,7 +15,8 @@ const SIM: &str = "(1 - (embedding <=> $1))";
 const KEYS: &str = "note_type, ts";
 
 pub fn run(server: &mut Server) -> Result<()> {
-    let parts: [(&str, fn(&mut Server) -> Result<()>); 8] = [
+    type Part = fn(&mut Server) -> Result<()>;
+    let parts: [(&str, Part); 8] = [
         ("speed", searches::speed),
         ("hnsw", searches::against_hnsw),
         ("tenants", searches::tenants),
@@ -69,16 +70,6 @@ fn with_both(
     server.run(&format!("DROP INDEX {}_decay", workload.table))
 }
 
-/// A contender that sees only one kind of our indexes, or neither. Its turn is a transaction that
-/// is rolled back, so it can drop the others.
-fn using(kind: Option<Kind>, table: &str, contender: Contender) -> Contender {
-    let others = [Kind::Sketch, Kind::Decay].into_iter().filter(|&other| Some(other) != kind);
-    let drops: String =
-        others.map(|other| format!("DROP INDEX IF EXISTS {table}_{};", other.name())).collect();
-    let name = contender.name.clone();
-    contender.with_settings(&name, &drops)
-}
-
 /// A ranking: the fitted policy, or the benchmark's half-lives at some alpha.
 #[derive(Clone, Copy)]
 enum Policy {
@@ -114,13 +105,7 @@ impl Policy {
 
 /// The ten best rows of `source`.
 fn top_ten(source: &str, order: &str) -> Contender {
-    Contender {
-        name: String::new(),
-        settings: String::new(),
-        sql: format!("SELECT id FROM {source} ORDER BY {order} LIMIT 10"),
-        prepared: false,
-        sampled: false,
-    }
+    Contender::of("", &format!("SELECT id FROM {source} ORDER BY {order} LIMIT 10"))
 }
 
 /// `big`, with its rows dealt at random to so many tenants.

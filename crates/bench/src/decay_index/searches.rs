@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{KEYS, Kind, Policy, top_ten, using, with_both, with_tenants};
+use super::{KEYS, Kind, Policy, top_ten, with_both, with_tenants};
 use crate::race::{Contender, Search, race};
 use crate::report::{figure, heading, ratio, row};
 use crate::server::{HNSW, Server, Workload};
@@ -57,9 +57,9 @@ fn compare(
     let scan = top_ten(&format!("{table} WHERE {filter}"), &format!("{} DESC", policy.by_hand()));
     // The sketch B-tree's answers are the truth, since the scan answers only a few queries.
     let contenders = [
-        using(Some(Kind::Sketch), table, search.exact()),
-        using(Some(Kind::Decay), table, search.exact()),
-        using(None, table, scan.sampled()),
+        search.exact().keeping(table, "sketch"),
+        search.exact().keeping(table, "decay"),
+        scan.sampled().keeping(table, "none"),
     ];
     let outcomes = race(server, workload, &contenders)?;
     let [sketch, decay, scan] = [0, 1, 2].map(|at| outcomes[at].mean_millis);
@@ -110,14 +110,14 @@ pub fn against_hnsw(server: &mut Server) -> Result<()> {
             for (policy, (graph, distance)) in
                 HARD.iter().flat_map(|policy| graphs.iter().map(move |graph| (policy, graph)))
             {
-                let decay = using(Some(Kind::Decay), name, policy.search(&workload).exact());
-                for count in [20, 40, 70, 100, 150, 200, 300, 500, 700, 1000, 2000, 5000, 10_000] {
-                    let hnsw = using(None, name, reranked(name, distance, count, *policy));
+                let decay = policy.search(&workload).exact().keeping(name, "decay");
+                for count in [25, 50, 100, 200, 350, 500, 1000, 2000, 5000] {
+                    let hnsw = reranked(name, distance, count, *policy).keeping(name, "none");
                     let [ours, theirs] = &race(server, &workload, &[decay.clone(), hnsw])?[..]
                     else {
                         unreachable!()
                     };
-                    if theirs.recall >= 0.99 || count == 10_000 {
+                    if theirs.recall >= 0.99 || count == 5000 {
                         let [hnsw, decay] = [theirs, ours].map(|outcome| outcome.mean_millis);
                         let (count, recall) = (count.to_string(), format!("{:.3}", theirs.recall));
                         row(&[
@@ -167,8 +167,8 @@ pub fn growth(server: &mut Server) -> Result<()> {
     server.index(&huge, "decay", &Kind::Decay.definition(KEYS))?;
     with_both(server, &big, KEYS, |server| {
         for policy in HARD {
-            let contenders = [&big, &huge]
-                .map(|own| using(Some(Kind::Decay), &own.table, policy.search(own).exact()));
+            let contenders =
+                [&big, &huge].map(|own| policy.search(own).exact().keeping(&own.table, "decay"));
             // A round to bring every row that is fetched into the buffer pool.
             race(server, &big.first(20), &contenders)?;
             let outcomes = race(server, &big.first(20), &contenders)?;

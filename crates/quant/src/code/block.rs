@@ -11,7 +11,7 @@
 //!
 //! The last two come last because most searches need neither.
 
-use super::lookup::place;
+use super::lookup::{place, prefetch};
 use super::{Bounds, CentreTerms, Factors, HEADER_BYTES, Query, padded};
 use crate::kernel;
 use crate::sketch::Metric;
@@ -100,8 +100,9 @@ impl<'a> Reader<'a> {
         FACTOR_LINES + self.sign_lines + last
     }
 
-    /// Takes in a block's lines from number `first` on, up to [`Reader::lines`] in all.
-    pub fn feed(&mut self, first: usize, lines: &[Line]) {
+    /// Takes in a block's lines from number `first` on, up to [`Reader::lines`] in all. Meanwhile
+    /// it prefetches as many lines from `ahead` on, and those that it skips. Any address will do.
+    pub fn feed(&mut self, first: usize, lines: &[Line], ahead: *const Line) {
         kernel::compiled_for(
             self.query.arch,
             #[inline(always)]
@@ -111,9 +112,14 @@ impl<'a> Reader<'a> {
                 let (rest, last) = lines.split_at(before(signs_end));
                 let (factors, signs) = rest.split_at(before(FACTOR_LINES));
                 self.factors.iter_mut().skip(first).zip(factors).for_each(|(to, from)| *to = *from);
+                (0..factors.len()).for_each(|line| prefetch(arch, ahead.wrapping_add(line)));
                 if !signs.is_empty() {
                     let first = first.saturating_sub(FACTOR_LINES);
-                    self.query.tables.add(arch, first, signs, &mut self.sums);
+                    let ahead = ahead.wrapping_add(factors.len());
+                    self.query.tables.add(arch, (first, signs), ahead, &mut self.sums);
+                }
+                for line in rest.len()..rest.len() + CENTRE_LINES + LENGTH_LINES {
+                    prefetch(arch, ahead.wrapping_add(line));
                 }
                 let places = self.last.iter_mut().skip(first.saturating_sub(signs_end));
                 places.zip(last).for_each(|(to, from)| *to = *from);

@@ -50,19 +50,28 @@ impl Tables {
     }
 
     /// Adds what `lines` contribute to each row's sum. They are the block's lines of signs from
-    /// number `first` on. Fast only when inlined into `compiled_for`.
+    /// number `first` on. Meanwhile it prefetches as many lines from `ahead` on. Fast only when
+    /// inlined into `compiled_for`.
     #[inline(always)]
-    pub fn add(&self, arch: Arch, first: usize, lines: &[Line], sums: &mut [u32; ROWS]) {
+    pub fn add(
+        &self,
+        arch: Arch,
+        (first, lines): (usize, &[Line]),
+        ahead: *const Line,
+        sums: &mut [u32; ROWS],
+    ) {
         let pairs = self.pairs[first..].chunks(LINES_AT_ONCE);
-        for (lines, pairs) in lines.chunks(LINES_AT_ONCE).zip(pairs) {
+        for (at, (lines, pairs)) in lines.chunks(LINES_AT_ONCE).zip(pairs).enumerate() {
+            let ahead = ahead.wrapping_add(at * LINES_AT_ONCE);
+            let fetch = |line: usize| prefetch(arch, ahead.wrapping_add(line));
             let [both, odd] = match arch {
                 #[cfg(target_arch = "x86_64")]
-                Arch::V4(simd) => words::<_, 64>(simd, lines, pairs),
+                Arch::V4(simd) => words::<_, 64, 1>(simd, lines, pairs, fetch),
                 #[cfg(target_arch = "x86_64")]
-                Arch::V3(simd) => words::<_, 32>(simd, lines, pairs),
+                Arch::V3(simd) => words::<_, 32, 2>(simd, lines, pairs, fetch),
                 #[cfg(target_arch = "aarch64")]
-                Arch::Neon(simd) => words::<_, 16>(simd, lines, pairs),
-                _ => words::<_, 2>(Portable, lines, pairs),
+                Arch::Neon(simd) => words::<_, 16, 4>(simd, lines, pairs, fetch),
+                _ => words::<_, 2, 32>(Portable, lines, pairs, fetch),
             };
             let (low, high) = sums.split_at_mut(ROWS / 2);
             for word in 0..ROWS / 2 {
@@ -78,20 +87,41 @@ pub(super) const fn place(row: usize) -> usize {
     row % (ROWS / 2) * 2 + row / (ROWS / 2)
 }
 
-/// Adds up the looked-up bytes as 16-bit words, and the odd bytes alone. The even bytes' sums
-/// follow from the two, which spares the loop from widening anything.
+/// Starts to fetch a line, at any address. A CPU drops most of a burst of these, so the loop that
+/// reads lines issues one for each. Arm has no safe way to, and relies on its own prefetcher.
 #[inline(always)]
-fn words<S: Simd<N>, const N: usize>(simd: S, lines: &[Line], pairs: &[Pair]) -> [[u16; 32]; 2] {
-    let mut sums = [[0u8; ROWS]; 2];
-    for part in 0..ROWS / N {
-        let (mut both, mut odd) = (S::load([0; N]), S::load([0; N]));
-        for (line, pair) in lines.iter().zip(pairs) {
+pub(super) fn prefetch(arch: Arch, line: *const Line) {
+    #[cfg(target_arch = "x86_64")]
+    if let Arch::V4(pulp::x86::V4 { sse, .. }) | Arch::V3(pulp::x86::V3 { sse, .. }) = arch {
+        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (arch, line);
+}
+
+/// Adds up the looked-up bytes as 16-bit words, and the odd bytes alone. The even bytes' sums
+/// follow from the two, which spares the loop from widening anything. A line fills `PARTS`
+/// registers of `N` bytes.
+#[inline(always)]
+fn words<S: Simd<N>, const N: usize, const PARTS: usize>(
+    simd: S,
+    lines: &[Line],
+    pairs: &[Pair],
+    prefetch: impl Fn(usize),
+) -> [[u16; 32]; 2] {
+    let [mut both, mut odd] = [[S::load([0; N]); PARTS]; 2];
+    for (at, (line, pair)) in lines.iter().zip(pairs).enumerate() {
+        prefetch(at);
+        for part in 0..PARTS {
             let [low, high] = simd.look_up(pair, S::load(line.as_chunks().0[part]));
-            both = simd.add(both, simd.add(low, high));
-            odd = simd.add(odd, simd.add(simd.odd_bytes(low), simd.odd_bytes(high)));
+            both[part] = simd.add(both[part], simd.add(low, high));
+            odd[part] = simd.add(odd[part], simd.add(simd.odd_bytes(low), simd.odd_bytes(high)));
         }
-        sums[0].as_chunks_mut().0[part] = S::store(both);
-        sums[1].as_chunks_mut().0[part] = S::store(odd);
+    }
+    let mut sums = [[0u8; ROWS]; 2];
+    for part in 0..PARTS {
+        sums[0].as_chunks_mut().0[part] = S::store(both[part]);
+        sums[1].as_chunks_mut().0[part] = S::store(odd[part]);
     }
     pulp::cast(sums)
 }

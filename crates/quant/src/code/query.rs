@@ -157,13 +157,7 @@ impl Query {
     }
 
     #[inline(always)]
-    fn cosine(
-        &self,
-        gain: Gain,
-        product: f32,
-        factors: Factors,
-        centre: CentreTerms,
-    ) -> Bounds {
+    fn cosine(&self, gain: Gain, product: f32, factors: Factors, centre: CentreTerms) -> Bounds {
         let scale = f32::from(factors.scale);
         let estimate = scale * (product * gain.slope + gain.intercept)
             + (f32::from(factors.addend) * Factors::UNIT + centre.overlap);
@@ -178,17 +172,25 @@ impl Query {
     /// its upper bound would lie at a known small angle to the query, so the sine of that angle
     /// scales the margin. This spares about a third of the survivors.
     #[inline(always)]
-    pub(super) fn cosine_by_signs(&self, product: f32, factors: Factors, centre: CentreTerms) -> Bounds {
+    pub(super) fn cosine_by_signs(
+        &self,
+        product: f32,
+        factors: Factors,
+        centre: CentreTerms,
+    ) -> Bounds {
         let plain = self.cosine(self.tables.gain, product, factors, centre);
         let margin = f32::from(factors.error) * centre.spread;
-        let [scale, error] = [factors.scale, factors.error].map(|units| f32::from(units) * Factors::UNIT);
+        let [scale, error] =
+            [factors.scale, factors.error].map(|units| f32::from(units) * Factors::UNIT);
         // `|r|² = |s y|² - |w|²`, but for the rounding of the two.
         let (square, slack) = (scale * scale - error * error, 3.0 * Factors::UNIT * scale + 1e-5);
         // The least `⟨r, q - c⟩` of a row whose error passes the least sine's share of the margin.
-        let along = plain.lower + (1.0 + LEAST_SINE) * margin - centre.base + (square - slack) / 2.0;
+        let along =
+            plain.lower + (1.0 + LEAST_SINE) * margin - centre.base + (square - slack) / 2.0;
         let along = if along > 0.0 { along } else { 0.0 };
         let sine = 1.0 - along * along / ((square + slack) * centre.square);
-        let sine = if sine > LEAST_SINE * LEAST_SINE { sine } else { LEAST_SINE * LEAST_SINE }.sqrt();
+        let sine =
+            if sine > LEAST_SINE * LEAST_SINE { sine } else { LEAST_SINE * LEAST_SINE }.sqrt();
         Bounds { upper: plain.upper - (1.0 - sine) * margin, ..plain }
     }
 

@@ -11,8 +11,17 @@ fn normal(random: &mut SmallRng, dimensions: usize) -> Vec<f32> {
 }
 
 /// Kinds of data, among them those that Hadamard transforms mix worst.
-const SHAPES: [&str; 9] =
-    ["normal", "related", "narrow", "one-hot", "sparse", "constant", "duplicated", "drifting", "at one end"];
+const SHAPES: [&str; 9] = [
+    "normal",
+    "related",
+    "narrow",
+    "one-hot",
+    "sparse",
+    "constant",
+    "duplicated",
+    "drifting",
+    "at one end",
+];
 
 fn vector(shape: &str, random: &mut SmallRng, dimensions: usize, turn: usize) -> Vec<f32> {
     let mut vector = normal(random, dimensions);
@@ -63,7 +72,7 @@ fn block_bounds(query: &Query, codes: &[Vec<u8>], centres: Centres, piece: usize
     block::pack(codes.iter().map(Vec::as_slice), &mut block);
     let mut reader = Reader::new(query, centres);
     for (at, lines) in block.as_chunks().0[..reader.lines()].chunks(piece).enumerate() {
-        reader.feed(at * piece, lines);
+        reader.feed(at * piece, lines, lines.as_ptr());
     }
     let outside = reader.finish(-0.3, 0.3);
     let bounds: Vec<_> = (0..codes.len()).map(|row| reader.bounds(row)).collect();
@@ -143,7 +152,7 @@ fn check_tails(sizes: &[usize], rotations: usize) {
             for (errors, bounds) in errors.iter_mut().zip([rough, query.bounds(&code[0], terms[0])])
             {
                 assert!((bounds.lower..=bounds.upper).contains(&truth), "{shape}, {dimensions}");
- let margin = (bounds.estimate - bounds.lower) * sine.max(query::LEAST_SINE);
+                let margin = (bounds.estimate - bounds.lower) * sine.max(query::LEAST_SINE);
                 errors.push((truth - bounds.estimate).abs() / margin * DEVIATIONS);
             }
         }

@@ -7,12 +7,9 @@ use quant::code::{Bounds, CentreTerms, Query};
 use rank::Result;
 use topk::Band;
 
-use crate::page::Pages;
+use crate::page::{PAYLOAD, Pages};
 use crate::run::{Run, Section};
 use crate::view::View;
-
-/// How far ahead of the block that is being read to prefetch.
-const PREFETCH_BYTES: usize = 6 << 10;
 
 /// What the query makes of each centre that the scan has met, by number.
 #[derive(Default)]
@@ -63,21 +60,20 @@ pub(super) fn read(
     let start = section.blocks + first_block * block_bytes;
     let end = section.blocks + (end_block - 1) * block_bytes + needed;
     let (mut block_start, mut first_row) = (start, section.rows.start + first_block * ROWS);
-    let mut prefetched = start;
-    let mut prefetch_to = |position: usize| {
-        while prefetched < end.min(position) {
-            run.file.prefetch(pages, prefetched..prefetched + needed);
-            prefetched += block_bytes;
-        }
-    };
-    prefetch_to(start + PREFETCH_BYTES);
+    run.file.prefetch(pages, start..end.min(start + PAYLOAD));
     run.file.read_pieces(pages, start..end, |position, piece| {
         let piece_end = position + piece.len();
+        // Each line that is read prefetches the one in its place on the next page.
+        let next_page = (piece_end < end).then(|| run.file.address(pages, piece_end)).flatten();
+        let ahead = next_page.map_or(piece.as_ptr(), |page| page.wrapping_add(position % PAYLOAD));
         while block_start < piece_end {
-            prefetch_to(block_start + block_bytes + PREFETCH_BYTES);
             let (from, to) = (block_start.max(position), piece_end.min(block_start + needed));
             let lines = piece[from - position..to - position].as_chunks().0;
-            reader.feed((from - block_start) / LINE_BYTES, lines);
+            reader.feed(
+                (from - block_start) / LINE_BYTES,
+                lines,
+                ahead.wrapping_add(from - position).cast(),
+            );
             if to < block_start + needed {
                 break;
             }

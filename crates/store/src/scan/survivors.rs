@@ -42,7 +42,8 @@ impl Survivor {
 
     #[inline]
     fn weigh(&mut self, band: Band) {
-        let (above, below) = (self.bounds.estimate - band.high as f32, band.low as f32 - self.bounds.estimate);
+        let (above, below) =
+            (self.bounds.estimate - band.high as f32, band.low as f32 - self.bounds.estimate);
         let outside = if below > above { below } else { above };
         self.promise = if outside < self.promise { outside } else { self.promise };
     }
@@ -155,7 +156,13 @@ impl Scan<'_> {
     }
 
     /// Reads the survivors' records and whole codes, first whichever should rule out more of them.
-    fn finish_part(&mut self, screen: &mut Screen, part: &Part, band: Band, is_sifted: bool) -> Result<()> {
+    fn finish_part(
+        &mut self,
+        screen: &mut Screen,
+        part: &Part,
+        band: Band,
+        is_sifted: bool,
+    ) -> Result<()> {
         let sifts_first = !is_sifted && self.sifting.pays(screen, part);
         if sifts_first {
             self.sift(screen, part, false)?;
@@ -189,7 +196,8 @@ impl Scan<'_> {
         let mut rows = part.rows();
         let mut visible = None;
         if screen.has_policy() || part.has_odd_vectors {
-            self.survivors.extend(rows.clone().map(|row| Survivor::new(row, UNBOUNDED, Band::NONE)));
+            self.survivors
+                .extend(rows.clone().map(|row| Survivor::new(row, UNBOUNDED, Band::NONE)));
             self.sift(screen, part, screen.has_policy())?;
             screen.entries_read += self.survivors.len();
             let ends = self.survivors.first().zip(self.survivors.last());
@@ -243,7 +251,8 @@ impl Scan<'_> {
                 && self.keys.allow(part.open_keys, row)
                 && !(asks_policy && screen.is_hidden(row.id(), &row))
             {
-                let band = if has_row_bands && is_bounded { screen.row_band(&row) } else { Band::NONE };
+                let band =
+                    if has_row_bands && is_bounded { screen.row_band(&row) } else { Band::NONE };
                 survivor.weigh(band);
                 survivors[kept] = survivor;
                 kept += usize::from(survivor.escapes(band));
@@ -258,8 +267,7 @@ impl Scan<'_> {
     fn defer_unpromising(&mut self, screen: &Screen, part: &Part) -> Result<()> {
         let Some(wanted) = screen.threshold().wanted() else { return Ok(()) };
         let limit = wanted.saturating_mul(2).saturating_add(EXTRA_OFFERS);
-        let mut promising: Vec<_> =
-            self.survivors.iter().filter_map(Survivor::priority).collect();
+        let mut promising: Vec<_> = self.survivors.iter().filter_map(Survivor::priority).collect();
         let least = match promising.len().checked_sub(limit) {
             Some(rest) => *promising.select_nth_unstable(rest).1,
             None => 0,

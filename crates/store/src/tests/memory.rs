@@ -52,8 +52,9 @@ impl Pages for Memory {
         reader(self.pages.borrow().get(block as usize).unwrap_or(&[0; PAGE_BYTES]));
     }
 
-    fn prefetch(&self, _: u32, bytes: Range<usize>) {
+    fn prefetch(&self, _: u32, bytes: Range<usize>) -> Option<*const u8> {
         assert!(bytes.end <= PAGE_BYTES);
+        None
     }
 
     fn change(&self, edit: &mut dyn FnMut(&mut dyn Change) -> Result<()>) -> Result<()> {
