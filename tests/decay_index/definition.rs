@@ -69,6 +69,8 @@ fn index_works_on_partitioned_temporary_and_unlogged_tables() {
             insert(1, 3000)
         ));
         db.verify();
+        db.run(&format!("ANALYZE notes; {}", crate::generator::FORCE));
+        db.searches(&super::top("notes", "true"));
         db.run(&format!("TRUNCATE notes; {}", insert(1, 10)));
         db.verify();
     }

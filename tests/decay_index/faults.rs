@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::{indexed, insert};
-use crate::generator::effort;
+use super::{indexed, insert, top};
+use crate::generator::{FORCE, effort};
 use crate::support::{Db, server_with};
 
 #[test]
@@ -45,8 +45,12 @@ fn soak_crash_during_merges_loses_no_committed_row() {
 }
 
 #[test]
-fn standby_verifies_the_index_while_the_primary_reuses_its_pages() {
+fn standby_searches_while_the_primary_reuses_its_pages() {
     let mut db = indexed(Db::on(&server_with("")), 4000);
+    db.run(
+        "CREATE FUNCTION slowly(int) RETURNS boolean STABLE LANGUAGE plpgsql COST 1
+                AS 'BEGIN PERFORM pg_sleep($1 % 7 / 6 * 0.01); RETURN true; END'",
+    );
     let mut standby = Db::connect(&Arc::new(db.cluster.standby().unwrap()), &db.name);
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
@@ -58,6 +62,12 @@ fn standby_verifies_the_index_while_the_primary_reuses_its_pages() {
         });
         while !writer.is_finished() {
             standby.verify();
+            // The filter sleeps, so that replay overtakes the search.
+            let query = top("notes", "slowly(id)");
+            standby.run(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {FORCE}"));
+            assert!(standby.plan(&query).contains("DecayScan"));
+            assert_eq!(standby.rows(&query), standby.unindexed(&top("notes", "true")));
+            standby.run("COMMIT");
         }
     });
     db.await_replay(&mut standby);
@@ -96,6 +106,7 @@ fn soak_damaged_pages_give_errors_and_never_a_crash() {
     for copy in 0..copies {
         let statements = [
             format!("SELECT decay_verify('ranked_{copy}')"),
+            format!("{FORCE}; {}", top(&format!("notes_{copy}"), "note_type <> ''")),
             format!("INSERT INTO notes_{copy} TABLE notes"),
             format!("DELETE FROM notes_{copy} WHERE id % 2 = 0"),
             format!("VACUUM notes_{copy}"),

@@ -3,7 +3,9 @@
 mod definition;
 mod faults;
 mod maintenance;
+mod search;
 
+use crate::generator::ranking;
 use crate::support::{Db, NOW};
 
 const INDEX: &str = "CREATE INDEX ranked ON notes USING decay (tenant, note_type, ts, embedding)";
@@ -35,7 +37,25 @@ fn indexed(mut db: Db, rows: usize) -> Db {
     db
 }
 
+/// The ten best rows of `table` that pass `filter`, for a query near the first dimension.
+fn top(table: &str, filter: &str) -> String {
+    let query = format!("'[3{}]'", ",0.1".repeat(31));
+    format!(
+        "SELECT id FROM {table} WHERE {filter} ORDER BY {} DESC, id LIMIT 10",
+        ranking(&query, ", 0.95")
+    )
+}
+
 impl Db {
+    /// Asserts that the index answers `sql` rightly, with few fetches.
+    #[track_caller]
+    fn searches(&mut self, sql: &str) {
+        self.same_rows(sql);
+        let (entries, fetched) =
+            (self.counter(sql, "Entries Read"), self.counter(sql, "Rows Fetched"));
+        assert!(entries > 0 && fetched < 400, "{entries} entries and {fetched} fetches for: {sql}");
+    }
+
     #[track_caller]
     fn verify(&mut self) {
         self.run("SELECT decay_verify('ranked')");

@@ -153,7 +153,11 @@ fn check_tails(sizes: &[usize], rotations: usize) {
             {
                 assert!((bounds.lower..=bounds.upper).contains(&truth), "{shape}, {dimensions}");
                 let margin = (bounds.estimate - bounds.lower) * sine.max(query::LEAST_SINE);
-                errors.push((truth - bounds.estimate).abs() / margin * DEVIATIONS);
+                // This undoes the margin's formula, to give the `z` that would just cover the error.
+                let freedom = padded(dimensions) as f32 - 2.0;
+                let reach = -(-DEVIATIONS * DEVIATIONS / freedom).exp_m1();
+                let square = ((truth - bounds.estimate) / margin).powi(2) * reach;
+                errors.push((-freedom * (-square.min(1.0)).ln_1p()).sqrt());
             }
         }
         for (errors, (deviations, chance)) in

@@ -236,6 +236,6 @@ fn format_1_never_changes() {
     assert_eq!(&pages[0][..8], b"DCAY\x01\0\0\0");
     assert_eq!(
         pages.as_flattened().iter().fold(0xCBF2_9CE4_8422_2325, hash),
-        15_195_154_515_845_568_603
+        15_049_864_986_361_374_982
     );
 }

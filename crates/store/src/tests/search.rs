@@ -75,7 +75,13 @@ impl Question {
         let closeness = tree.add(Node::Input(Input::Closeness));
         let weight = tree.add(Node::Input(Input::Column(WEIGHT, Reading::Float8)));
         let node = tree.binary(Binary::Add, closeness, weight);
-        let key = Key { node, descending: true, nulls_first: false, is_integer: false };
+        let key = Key {
+            node,
+            descending: true,
+            nulls_first: false,
+            is_integer: false,
+            is_numeric: false,
+        };
         let formula = Formula { tree, keys: vec![key], filter: None };
         let ranked = |(&id, note): (&RowId, &Note)| Some((id, self.rank(key, id, note)?));
         let snapshot = table.notes.borrow().iter().filter_map(ranked).collect();
@@ -97,7 +103,9 @@ impl Question {
             entries: 1.0,
             entry_cost: 0.0,
             filter_cost: 0.0,
-            indexed_rows: None,
+            vector_cost: 0.0,
+            ordinary_rows: None,
+            bitmap_rows: None,
             starts_with_bitmap: false,
         };
         Search::new(screen, &mut source, &mut rows, budget).exact().unwrap();
@@ -161,8 +169,15 @@ impl Rows for Snapshot {
         self.ranks.get(&row).map_or(Fetched::Rejected, |&rank| Fetched::Passed(rank, None))
     }
 
-    fn keep(&mut self, rank: Rank) {
-        self.kept.push(rank);
+    fn keep_if_wanted(
+        &mut self,
+        threshold: &mut Threshold,
+        rank: Rank,
+        group: Option<u64>,
+    ) -> bool {
+        let is_wanted = threshold.add(rank, group).unwrap();
+        self.kept.extend(is_wanted.then_some(rank));
+        is_wanted
     }
 
     fn closeness(&mut self) -> f64 {
