@@ -104,7 +104,8 @@ pub fn power(base: Interval, exponent: Interval) -> Interval {
 
 #[inline]
 pub fn absolute(a: Interval) -> Interval {
-    a.map(|low, high| (greatest(0.0, greatest(low, -high)), greatest(-low, high)))
+    // Adding 0 turns -0, whose odd powers are negative, into 0.
+    a.map(|low, high| (greatest(greatest(low, -high), 0.0), greatest(-low, high) + 0.0))
 }
 
 #[inline]

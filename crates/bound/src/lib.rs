@@ -14,6 +14,8 @@ mod interval;
 mod logic;
 mod score;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod time;
 mod tree;
 

@@ -61,6 +61,11 @@ fn no_row_is_closer_than_its_bound() {
                     "case {case} {metric:?}: {actual} > {bound}"
                 );
             }
+            let least = probe.lower_bound(reading);
+            assert!(
+                actual >= least || actual.is_nan() && least.is_nan(),
+                "case {case} {metric:?}: {actual} < {least}"
+            );
             bounded += 1;
         }
     }
