@@ -1,4 +1,4 @@
-//! The offsets of the session's time zone.
+//! The session's time and its zone.
 
 use std::cell::Cell;
 
@@ -88,4 +88,10 @@ impl bound::Zone for SessionZone {
                 (least as f64 * 1e6, greatest as f64 * 1e6)
             })
     }
+}
+
+/// What `now()` gives.
+pub fn transaction_time() -> i64 {
+    // SAFETY: reads the state of the transaction.
+    unsafe { pg_sys::GetCurrentTransactionStartTimestamp() }
 }

@@ -53,7 +53,12 @@ impl Reading {
     /// `None` is NULL. A value that is passed by value may have more bytes than it needs.
     #[inline(always)]
     pub fn read(self, stored: Option<&[u8]>) -> Interval {
-        stored.map_or(Interval::NULL, |bytes| self.decode(bytes).unwrap_or_else(|| self.any()))
+        // Combinators here are not inlined, and this runs for each row.
+        let Some(bytes) = stored else { return Interval::NULL };
+        match self.decode(bytes) {
+            Some(value) => value,
+            None => self.any(),
+        }
     }
 
     #[inline(always)]

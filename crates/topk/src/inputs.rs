@@ -53,6 +53,8 @@ pub(crate) struct Inputs<'a> {
     groups: Vec<Group>,
     /// The groups whose values differ within the current region, and whether they differ by more than a cell.
     varying: Vec<(usize, bool)>,
+    /// The columns with their readings, and the look-ups, that differ by more than a cell.
+    cell_parts: Vec<(usize, Option<Reading>)>,
     /// For each group that is a column, its range in the current region.
     ranges: Vec<Interval>,
     /// Whether a look-up has met more distinct values than it can remember.
@@ -90,6 +92,7 @@ impl<'a> Inputs<'a> {
             ranges: vec![Interval::ANY; groups.len()],
             groups,
             varying: Vec::new(),
+            cell_parts: Vec::new(),
             lookups_are_dear: false,
         }
     }
@@ -130,6 +133,13 @@ impl<'a> Inputs<'a> {
                 }
             }
         }
+        self.cell_parts.clear();
+        self.cell_parts.extend(self.varying.iter().filter(|varying| varying.1).map(|varying| {
+            match self.groups[varying.0] {
+                Group::Column { column, reading, .. } => (column, Some(reading)),
+                Group::Lookup { lookup, .. } => (lookup, None),
+            }
+        }));
     }
 
     /// Gives the inputs the values of a row of the current region.
@@ -178,24 +188,36 @@ impl<'a> Inputs<'a> {
 
     /// Whether rows of the current region may lie in different cells.
     pub fn has_cells(&self) -> bool {
-        self.varying.iter().any(|varying| varying.1)
+        (1..=MAX_CELL_PARTS).contains(&self.cell_parts.len())
     }
 
     /// Names the row's cell: rows of one region with the same name have nearly the same inputs.
     #[inline(always)]
     pub fn cell(&mut self, row: &impl Columns) -> Option<u64> {
-        let (mut name, mut bits) = (0, 0);
-        for &(at, _) in self.varying.iter().filter(|varying| varying.1) {
-            let part = match self.groups[at] {
-                Group::Column { column, reading, .. } => cell_of(reading.read(row.get(column)))?,
-                Group::Lookup { lookup, .. } => self.lookups.look_up(lookup, Some(row)).0?,
+        let mut name = 0;
+        for &(at, reading) in
+            Some(&self.cell_parts).filter(|parts| parts.len() <= MAX_CELL_PARTS)?
+        {
+            let part = match reading {
+                // The commonest weight needs no decoding.
+                Some(Reading::Float8) => match row.get(at).and_then(<[u8]>::first_chunk) {
+                    Some(&bytes) if f64::from_le_bytes(bytes).is_finite() => {
+                        (u64::from_le_bytes(bytes) >> CELL_SHIFT) as u16
+                    }
+                    Some(_) => return None,
+                    None => NULL_CELL,
+                },
+                Some(reading) => cell_of(reading.read(row.get(at)))?,
+                None => self.lookups.look_up(at, Some(row)).0?,
             };
-            (name, bits) = (name << u16::BITS | u64::from(part), bits + u16::BITS);
+            name = name << u16::BITS | u64::from(part);
         }
-        (bits <= u64::BITS).then_some(name)
+        Some(name)
     }
 }
 
+/// So many names of 16 bits make one of 64.
+const MAX_CELL_PARTS: usize = 4;
 /// A cell holds the floats that share their sign, their exponent and one more bit, so that each
 /// power of two has two cells.
 const CELL_SHIFT: u32 = 51;

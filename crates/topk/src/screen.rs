@@ -181,15 +181,20 @@ impl<'a> Screen<'a> {
 
     #[inline(never)]
     fn count_in_cell(&mut self, at: usize, name: u64, row: &impl Columns) -> Band {
-        self.cells.resize(CELLS, Cell { name, region: 0, rows: 0, band: Band::NONE });
+        self.cells.resize(CELLS, Cell { name: 0, region: 0, rows: 0, band: Band::NONE });
         let cell = self.cells[at];
-        let rows = if (cell.name, cell.region) == (name, self.regions) { cell.rows + 1 } else { 1 };
+        let rows = match cell.name == name {
+            true if cell.region == self.regions => cell.rows + 1,
+            // A cell that earned a band in an earlier region is likely to again.
+            true if cell.rows == ROWS_WORTH_A_BAND => ROWS_WORTH_A_BAND,
+            _ => 1,
+        };
         self.cells[at] = Cell { name, region: self.regions, rows, ..cell };
         if rows < ROWS_WORTH_A_BAND {
             return Band::NONE;
         }
         self.inputs.set_cell(row);
-        self.cells[at].band = self.find_band(cell.band);
+        self.cells[at].band = self.find_band(if cell.name == name { cell.band } else { self.band });
         self.cells[at].band
     }
 

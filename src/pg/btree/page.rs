@@ -31,6 +31,12 @@ fn u16_at(bytes: &[u8], at: usize) -> u16 {
     u16::from_ne_bytes(array_at(bytes, at))
 }
 
+/// `next_multiple_of` divides, not knowing that an alignment is a power of two.
+#[inline(always)]
+fn aligned(at: usize, align: usize) -> usize {
+    (at + align - 1) & !(align - 1)
+}
+
 #[repr(C, align(64))]
 pub(super) struct Aligned(pub [u8; PAGE_BYTES]);
 
@@ -162,14 +168,14 @@ impl<'a> Entry<'a> {
     /// header is never zero, as padding is.
     #[inline(always)]
     fn variable_start(self, at: usize, align: usize) -> usize {
-        if self.0[at] == 0 { at.next_multiple_of(align) } else { at }
+        if self.0[at] == 0 { aligned(at, align) } else { at }
     }
 
     /// Where a column that is not NULL lies, if the one before it ends at `at`.
     #[inline(always)]
     fn span(self, at: usize, storage: Storage) -> Range<usize> {
         if storage.length >= 0 {
-            let start = at.next_multiple_of(storage.align);
+            let start = aligned(at, storage.align);
             return start..start + storage.length as usize;
         }
         if storage.length == -2 {
@@ -230,9 +236,8 @@ impl Prefix {
             }));
         }
         let time = columns[leading];
-        self.time = entry
-            .has_value(leading)
-            .then(|| (at.next_multiple_of(time.align), time.length as usize));
+        self.time =
+            entry.has_value(leading).then(|| (aligned(at, time.align), time.length as usize));
         self.rest = self.time.map_or(at, |(start, length)| start + length);
         self.has_sketch = entry.has_value(leading + 1);
         self.words.clear();
@@ -298,7 +303,10 @@ impl Prefix {
     /// The sketch of an entry that this prefix fits, unless it is NULL or compressed.
     #[inline(always)]
     pub fn plain_sketch<'a>(&self, entry: Entry<'a>) -> Option<&'a [u8]> {
-        let start = self.has_sketch.then(|| entry.variable_start(self.rest, 4))?;
+        if !self.has_sketch {
+            return None;
+        }
+        let start = entry.variable_start(self.rest, 4);
         match entry.0[start] {
             short if short & 1 == 1 => entry.0.get(start + 1..start + usize::from(short >> 1)),
             long if long & 3 == 0 => entry.0.get(
@@ -341,9 +349,11 @@ impl Columns for EntryColumns<'_> {
             return prefix.time.map(|(start, length)| &entry.0[start..start + length]);
         }
         let mut at = prefix.rest;
-        for before in (time_column + 1..column).filter(|&before| entry.has_value(before)) {
-            at = entry.span(at, storage[before]).end;
+        for (before, &storage) in (time_column + 1..).zip(&storage[time_column + 1..column]) {
+            if entry.has_value(before) {
+                at = entry.span(at, storage).end;
+            }
         }
-        entry.has_value(column).then(|| &entry.0[entry.span(at, storage[column])])
+        if entry.has_value(column) { Some(&entry.0[entry.span(at, storage[column])]) } else { None }
     }
 }

@@ -5,7 +5,7 @@ use topk::{Interval, Summary};
 
 use crate::pg::btree::{BTree, Entry, Key, Prefix};
 use crate::pg::executor::Failed;
-use crate::pg::session;
+use crate::pg::{session, zone};
 use crate::plan::{TimeType, Zone};
 use crate::sources::{KeyValues, Request};
 
@@ -146,6 +146,12 @@ impl<'a> Range<'a> {
                 .clamp(Micros::MIN + margin, Micros::MAX - margin),
         );
         (stored, self.time_type.micros(stored))
+    }
+
+    /// How far a time is from `now`, or else from the present.
+    pub fn age(&self, time: Micros) -> Micros {
+        let now = if curve::is_finite(self.now) { self.now } else { zone::transaction_time() };
+        time.saturating_sub(now).saturating_abs()
     }
 
     /// What the time column holds in the entries of a window.

@@ -9,8 +9,8 @@ use topk::{Band, Closeness, Rank, Region, Screen, Summary};
 use super::range::{Range, Window};
 use crate::pg::btree::{BTree, Entries, Entry, Key, Page, Prefetcher, Prefix};
 
-/// A band is found for about this many pages at a time. More would make it narrower.
-const PAGES_PER_BAND: Micros = 6;
+/// A band is found for the entries up to a quarter older than a page's. More would make it narrower.
+const AGE_PER_BAND: Micros = 4;
 
 /// The entries of one group on one side of `now`, which are read moving away from it.
 pub struct Side {
@@ -41,6 +41,8 @@ pub struct Reader<'a> {
     pub prefix: Prefix,
     /// On which side of the current group that prefix lies.
     side: Ordering,
+    /// The same for the prefix before that one. Entries with and without a NULL have different ones, and may alternate.
+    previous: (Prefix, Ordering),
     /// The times of the screen's current region, with its band and the threshold that it was found for.
     region: Option<(Window, Option<Band>, Option<Rank>)>,
 }
@@ -59,6 +61,7 @@ impl<'a> Reader<'a> {
             equal_means_identical,
             prefix: Prefix::default(),
             side: Ordering::Equal,
+            previous: (Prefix::default(), Ordering::Equal),
             region: None,
         }
     }
@@ -66,6 +69,7 @@ impl<'a> Reader<'a> {
     /// Must come before the first page of another group or side.
     pub fn forget(&mut self) {
         self.prefix.forget();
+        self.previous.0.forget();
         self.region = None;
     }
 
@@ -195,9 +199,7 @@ impl<'a> Reader<'a> {
         }) {
             return band;
         }
-        // The next pages are taken to span as much time as this one. The first are the most telling, so they go alone.
-        let pages = (side.pages_read as Micros / 2).min(PAGES_PER_BAND - 1);
-        let reach = times.to.saturating_sub(times.from).saturating_mul(pages);
+        let reach = self.range.age(if side.rising { times.from } else { times.to }) / AGE_PER_BAND;
         let further =
             |time: Micros, further: Micros| if curve::is_finite(further) { further } else { time };
         let window = match side.rising {
@@ -233,26 +235,32 @@ impl<'a> Reader<'a> {
             |band: Band| if band.low == f64::NEG_INFINITY { band.high } else { f64::NEG_INFINITY };
         let (region_limit, mut passed_over) = (limit(band), 0);
         loop {
-            let (prefix, before) = (&self.prefix, source.0.left());
+            let (prefixes, before) = ([&self.prefix, &self.previous.0], source.0.left());
             let entry = match is_screened && !has_policy {
                 false => source.0.next(),
-                true if !has_row_bands => self.probe.screen(
-                    &mut source,
-                    #[inline(always)]
-                    move |source| next_sketch(source, prefix),
-                    #[inline(always)]
-                    move |_, high| high <= region_limit,
-                ),
-                true => self.probe.screen(
-                    &mut source,
-                    #[inline(always)]
-                    move |source| next_sketch(source, prefix),
-                    #[inline(always)]
-                    |&entry, high| {
-                        high <= region_limit
-                            || high <= limit(screen.row_band(&tree.columns(prefix, entry)))
-                    },
-                ),
+                true if !has_row_bands => self
+                    .probe
+                    .screen(
+                        &mut source,
+                        #[inline(always)]
+                        move |source| next_sketch(source, prefixes),
+                        #[inline(always)]
+                        move |_, high| high <= region_limit,
+                    )
+                    .map(|found| found.0),
+                true => self
+                    .probe
+                    .screen(
+                        &mut source,
+                        #[inline(always)]
+                        move |source| next_sketch(source, prefixes),
+                        #[inline(always)]
+                        |&(entry, prefix), high| {
+                            high <= region_limit
+                                || high <= limit(screen.row_band(&tree.columns(prefix, entry)))
+                        },
+                    )
+                    .map(|found| found.0),
             };
             if is_screened && !has_policy {
                 passed_over += before - source.0.left() - usize::from(entry.is_some());
@@ -323,6 +331,10 @@ impl<'a> Reader<'a> {
     #[inline]
     fn locate(&mut self, entry: Entry, side: &Side) -> Place {
         if !self.prefix.fits(entry) {
+            std::mem::swap(&mut self.prefix, &mut self.previous.0);
+            std::mem::swap(&mut self.side, &mut self.previous.1);
+        }
+        if !self.prefix.fits(entry) {
             self.tree.load_prefix(&mut self.prefix, entry);
             self.side = if side.group.fits(entry) {
                 Ordering::Equal
@@ -340,13 +352,21 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The next entry, with its sketch if `prefix` fits it. Each prefetches its share of the page ahead.
+type Fitted<'p, 'f> = (Entry<'p>, &'f Prefix);
+
+/// The next entry, with its sketch if one of the prefixes fits it. Each prefetches its share of the page ahead.
 #[inline(always)]
-fn next_sketch<'p>(
+fn next_sketch<'p, 'f>(
     (entries, ahead): &mut (Entries<'p>, Prefetcher),
-    prefix: &Prefix,
-) -> Option<(Entry<'p>, Option<&'p [u8]>)> {
+    [latest, previous]: [&'f Prefix; 2],
+) -> Option<(Fitted<'p, 'f>, Option<&'p [u8]>)> {
     let entry = entries.next()?;
     ahead.step();
-    Some((entry, if prefix.fits(entry) { prefix.plain_sketch(entry) } else { None }))
+    Some(match latest.fits(entry) {
+        true => ((entry, latest), latest.plain_sketch(entry)),
+        false => (
+            (entry, previous),
+            if previous.fits(entry) { previous.plain_sketch(entry) } else { None },
+        ),
+    })
 }

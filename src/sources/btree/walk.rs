@@ -22,7 +22,7 @@ use crate::pg::value::Value;
 
 /// A side reads more pages at a go as it gets further. All but the first are prefetched.
 const SHORTEST_BURST: usize = 8;
-const LONGEST_BURST: usize = 32;
+const LONGEST_BURST: usize = 128;
 /// Roughly what a waiting side and its group take.
 const SIDE_BYTES: usize = 320;
 
