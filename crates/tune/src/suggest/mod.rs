@@ -98,9 +98,9 @@ pub fn suggest(sample: &Sample, now: Micros, interrupt: Interrupt) -> Result<Val
             observations.iter().map(|seen| seen.deviation).sum::<f64>() / queries as f64;
         policy.mix.alpha = rounded(1.0 / (1.0 + fit.strength * deviation)).min(0.999);
         vec![format!(
-            "Time helps, and the evidence is {}. For {queries} sampled notes, the most similar earlier note was {:.1} times as likely to be a given new one as a given old one. Recency halves after {}.",
+            "Time helps, and the evidence is {}. For {queries} sampled notes, a new note was {} times as likely as an old one to be the most similar. Recency halves after {}.",
             if is_strong { "strong" } else { "clear, though the effect is slight" },
-            fit.strength.exp(),
+            rounded(fit.strength.exp()),
             duration(fit.half_life_hours)
         )]
     } else if queries < ENOUGH_QUERIES {
