@@ -2,7 +2,8 @@
 
 The two take turns, through the framework's retriever. The query's embedding is cached, so the
 model's time hides nothing. With 20 notes the server has next to no work, and the ratio shows the
-package's own overhead. With more, it also shows the index against the store's exact search.
+package's own overhead. With more, both searches use the `decay` index, which also serves a plain
+distance, so the store's own is faster here than it was before `create_index`.
 """
 
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from corpus import NOTES, QUESTION, LlamaIndexModel, Note
 from pg_decay import langchain, llamaindex
 
 K = 10
-ROUNDS = 300
+ROUNDS = 1000
 Search = Callable[[str], object]
 
 
