@@ -62,6 +62,11 @@ pub fn with<T>(settings: &[(&CStr, &str)], work: impl FnOnce() -> T) -> T {
     work()
 }
 
+pub fn sorts_allowed() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::enable_sort }
+}
+
 pub fn index_scans_allowed() -> bool {
     // SAFETY: reads a setting.
     unsafe { pg_sys::enable_indexscan }

@@ -25,8 +25,8 @@ const TOASTED_DIMENSIONS: f64 = 500.0;
 const TOASTED_VECTOR: f64 = 2.0;
 /// The planner's price of a fetch, in operators. A costly function, such as `to_tsvector`, is priced at 100.
 const OPERATORS_PER_FETCH: f64 = 25.0;
-/// A filter that is expected to pass fewer rows than this gets its bitmap at once.
-const SELECTIVE: f64 = 0.15;
+/// Sorting this many rows takes about as long as the shortest search.
+const FEW_ROWS: f64 = 150.0;
 /// The rows that a LIMIT with a parameter is taken to want.
 const USUAL_LIMIT: f64 = 10.0;
 /// The rows that a scan with no limit prepares at first: a little more than postgres_fdw's batch.
@@ -74,6 +74,17 @@ impl Estimates {
     }
 }
 
+/// Whether other indexes pick so few rows that planning a search would take a good part of the query's time.
+pub fn is_hopeless(table: RelOptInfo) -> bool {
+    let ordinary = table.cheapest_path();
+    let (rows, indexes) = (ordinary.selectivity() * table.pages_and_rows().1, ordinary.indexes());
+    let is_ours = |index: IndexOptInfo| index.may_be_ours() && indexes.contains(&index.oid());
+    !ordinary.is_table_scan()
+        && rows < FEW_ROWS
+        && settings::sorts_allowed()
+        && !table.indexes().any(is_ours)
+}
+
 impl Costing<'_, '_> {
     pub fn estimate(&self) -> (Estimates, Price) {
         let (table, (table_pages, table_rows)) = (self.table, self.table.pages_and_rows());
@@ -94,7 +105,7 @@ impl Costing<'_, '_> {
         } else {
             DECAY_ENTRY_AND_PAGE
         };
-        let estimates = Estimates {
+        let mut estimates = Estimates {
             rows_per_page: table_rows / table_pages,
             entry_share: table.selectivity(self.in_range) * (index_rows / table_rows).min(1.0),
             ordinary_share: (!self.ordinary.is_table_scan()).then(|| self.ordinary.selectivity()),
@@ -103,12 +114,18 @@ impl Costing<'_, '_> {
                 / settings::operator_cost().max(f64::MIN_POSITIVE)
                 / OPERATORS_PER_FETCH,
             vector_cost: if dimensions > TOASTED_DIMENSIONS { TOASTED_VECTOR } else { 0.0 },
-            starts_with_bitmap: self.bitmap.is_some() && table.selectivity(self.left) < SELECTIVE,
+            starts_with_bitmap: false,
             // A join is likely to discard a few rows.
             wanted: (!reads_all)
                 .then(|| limit.map_or(FIRST_BATCH, |rows| 1.5 * rows + 4.0) as usize),
             is_limited: limit.is_some(),
         };
+        if let Some(share) = self.bitmap.map(|bitmap| bitmap.selectivity().max(1.0 / table_rows)) {
+            let wanted = limit.unwrap_or(FIRST_BATCH);
+            let spared = expected_fetches(wanted / share) - expected_fetches(wanted);
+            estimates.starts_with_bitmap =
+                estimates.budget(table_rows).bitmap_is_cheaper(share, spared);
+        }
         let price = self.price(&estimates, limit, reads_all);
         (estimates, price)
     }
@@ -125,10 +142,15 @@ impl Costing<'_, '_> {
         let fetches = expected_fetches(wanted / pass_rate).min(budget.entries * bitmap_share);
         let matches =
             self.matches.map_or(0.0, |path| budget.index_scan(path.selectivity() * table_rows));
-        // A search often stops early.
-        let search = SET_UP
-            + budget.cost(fetches, budget.entries * if self.bitmap.is_some() { 1.0 } else { 0.5 })
-            + matches;
+        let search = match estimates.starts_with_bitmap {
+            true => budget.cost_with_bitmap(
+                wanted.min(budget.entries * bitmap_share) / pass_rate,
+                budget.entries,
+            ),
+            // A search often stops early.
+            false => budget.cost(fetches, budget.entries / 2.0),
+        };
+        let search = SET_UP + search + matches;
         let share = search / budget.ordinary(rows / table_rows).max(1.0);
         // Where few rows are expected, the search costs little more than reading them, and far less
         // if there are many after all: the table may grow, and a range is often unknown when planned.

@@ -25,6 +25,9 @@ pub fn install<P: Provider>() {
 }
 
 fn offer_paths<P: Provider>(table: RelOptInfo) {
+    if cost::is_hopeless(table) {
+        return;
+    }
     let goals = Goal::all(table);
     if goals.is_empty() {
         return;

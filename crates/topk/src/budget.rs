@@ -32,6 +32,10 @@ pub struct Budget {
 const SCANNED_ROW: f64 = 0.08;
 const SCORING: f64 = 0.22;
 const INDEXED_ROW: f64 = 0.6;
+/// What each row adds to building a bitmap and reading it.
+const BITMAP_ROW: f64 = 0.08;
+/// What a bitmap adds to each entry: the threshold of few rows is low, so far more entries come near it.
+const ENTRY_BESIDE_BITMAP: f64 = 0.007;
 /// What it costs to have PostgreSQL evaluate an expression on an index entry.
 pub(crate) const LOOKUP: f64 = 0.15;
 /// A search may always cost this much, which is half a millisecond.
@@ -71,6 +75,16 @@ impl Budget {
 
     pub fn cost(&self, fetches: f64, entries: f64) -> f64 {
         fetches * (1.0 + self.filter_cost + self.vector_cost) + entries * self.entry_cost
+    }
+
+    /// The cost of a search of so many entries for the best `wanted` rows, once it has the bitmap.
+    pub fn cost_with_bitmap(&self, wanted: f64, entries: f64) -> f64 {
+        self.cost(expected_fetches(wanted), entries) + entries * ENTRY_BESIDE_BITMAP
+    }
+
+    /// Whether the bitmap of a filter that passes this share of the rows costs less than so many fetches.
+    pub fn bitmap_is_cheaper(&self, pass_rate: f64, fetches: f64) -> bool {
+        self.table_rows * pass_rate * BITMAP_ROW < self.cost(fetches, 0.0)
     }
 
     /// Whether so many fetches and entries cost less than the ordinary plan.

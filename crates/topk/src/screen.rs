@@ -210,6 +210,11 @@ impl<'a> Screen<'a> {
         self.inputs.lookups.is_hidden(id, row)
     }
 
+    /// Whether [`Screen::excludes`] may be true.
+    pub fn has_bitmap(&self) -> bool {
+        self.allowed.is_some()
+    }
+
     /// Whether another index has shown that a row cannot pass the filter.
     #[inline]
     pub fn excludes(&self, id: RowId) -> bool {

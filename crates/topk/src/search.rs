@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::budget::{self, Budget, GaveUp, expected_fetches};
+use crate::budget::{self, Budget, GaveUp};
 use crate::inputs::Summary;
 use crate::rank::Rank;
 use crate::row_set::{RowId, RowSet};
@@ -73,7 +73,7 @@ pub(crate) enum FoundBy {
 const FIRST_CHECKPOINT: usize = 128;
 /// At a checkpoint, one row may be fetched for this many entries. Both take about as long.
 const ENTRIES_PER_EARLY_FETCH: usize = 128;
-/// The bitmap is worth getting once the filter has rejected this many rows, and most of those fetched.
+/// The bitmap is built once it would have cost less than the rejected rows, if there are this many.
 const REJECTIONS_WORTH_A_BITMAP: usize = 24;
 /// Dead rows are handed back to the source in batches of this many.
 const DEAD_BATCH: usize = 1024;
@@ -265,7 +265,9 @@ impl<'s, 'a> Search<'s, 'a> {
 
     fn consider_bitmap(&mut self) -> Result<(), GaveUp> {
         let rejected = self.fetched - self.passed;
-        if rejected >= REJECTIONS_WORTH_A_BITMAP && rejected > 4 * self.passed {
+        if rejected >= REJECTIONS_WORTH_A_BITMAP
+            && self.budget.bitmap_is_cheaper(self.pass_rate(), rejected as f64)
+        {
             self.get_bitmap()
         } else {
             Ok(())
@@ -283,10 +285,13 @@ impl<'s, 'a> Search<'s, 'a> {
         self.screen.candidates.retain(|candidate| allowed.may_hold(candidate.row));
         self.screen.allowed = Some(allowed);
         (self.fetched, self.passed) = (0, 0);
-        let fetches = expected_fetches(self.screen.threshold.wanted().unwrap_or(0) as f64);
-        // The ordinary plan has to build the bitmap again, and a search often stops early.
-        let entries = (self.budget.entries - self.screen.entries_read as f64) / 2.0;
-        if self.budget.affords(fetches, entries, 1.0) { Ok(()) } else { Err(GaveUp) }
+        let (wanted, unread) = (
+            self.screen.threshold.wanted().unwrap_or(0),
+            self.budget.entries - self.screen.entries_read as f64,
+        );
+        // The ordinary plan would have to build the bitmap again, and a search may stop early.
+        let cost = 0.75 * self.budget.cost_with_bitmap(wanted as f64, unread);
+        if cost <= self.budget.ordinary(1.0).max(budget::ALLOWANCE) { Ok(()) } else { Err(GaveUp) }
     }
 
     /// The share of fetched rows that were visible and passed the filter.

@@ -154,6 +154,16 @@ impl<'a> Entry<'a> {
         u16_at(self.0, 6) & flag != 0
     }
 
+    #[inline(always)]
+    pub fn only_row(self) -> Option<RowId> {
+        let [high, low, place] = [u16_at(self.0, 0), u16_at(self.0, 2), u16_at(self.0, 4)];
+        if self.has(HAS_POSTINGS) {
+            None
+        } else {
+            Some(RowId::new(u32::from(high) << 16 | u32::from(low), place))
+        }
+    }
+
     /// The rows of this entry. Deduplication gives one entry several.
     pub fn rows(self) -> impl Iterator<Item = RowId> {
         let tid = move |at: usize| [0, 2, 4].map(|part| u16_at(self.0, at + part));

@@ -238,7 +238,7 @@ impl<'a> Reader<'a> {
             let (prefixes, before) = ([&self.prefix, &self.previous.0], source.0.left());
             let entry = match is_screened && !has_policy {
                 false => source.0.next(),
-                true if !has_row_bands => self
+                true if !has_row_bands && !screen.has_bitmap() => self
                     .probe
                     .screen(
                         &mut source,
@@ -257,7 +257,9 @@ impl<'a> Reader<'a> {
                         #[inline(always)]
                         |&(entry, prefix), high| {
                             high <= region_limit
-                                || high <= limit(screen.row_band(&tree.columns(prefix, entry)))
+                                || entry.only_row().is_some_and(|row| screen.excludes(row))
+                                || has_row_bands
+                                    && high <= limit(screen.row_band(&tree.columns(prefix, entry)))
                         },
                     )
                     .map(|found| found.0),

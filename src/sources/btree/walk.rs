@@ -147,8 +147,9 @@ impl<'a> Walk<'a> {
     fn read_burst(&mut self, Waiting { mut side, next, .. }: Waiting, screen: &mut Screen) {
         let tree = self.reader.tree;
         // Until there is a threshold every entry is a candidate, so the best pages go one by one.
-        let is_wanting =
-            screen.threshold().last().is_none() && screen.threshold().wanted().is_some();
+        let is_wanting = screen.threshold().last().is_none()
+            && screen.threshold().wanted().is_some()
+            && !screen.has_bitmap();
         let last_page = side.pages_read
             + (side.pages_read / 2)
                 .clamp(if is_wanting { 1 } else { SHORTEST_BURST }, LONGEST_BURST);
