@@ -1,6 +1,6 @@
 //! `decay.approximate`: what it may lose, and what it may not.
 
-use crate::generator::{FORCE, ranking};
+use crate::generator::{FORCE, Kind, ranking};
 use crate::support::Db;
 
 pub const HNSW: &str = "CREATE INDEX nearest ON notes USING hnsw (embedding vector_cosine_ops) WITH (m = 12, ef_construction = 32)";
@@ -85,16 +85,34 @@ fn hnsw_shortens_the_walk_only_when_asked_and_only_where_it_helps() {
         assert_eq!(db.counter(&top(embedding, filter, "LIMIT 10"), FROM_INDEX), 0, "{filter}");
     }
     assert!(db.plan(&top(embedding, "true", "")).contains("Mode: exact"));
-    db.run("DELETE FROM notes WHERE id % 3 = 2 AND id % 997 <> 0; UPDATE notes SET embedding = NULL WHERE id % 997 = 1");
-    for (filter, tail) in [
-        ("true", "LIMIT 1"),
-        ("true", ", id LIMIT 5 OFFSET 5"),
-        ("true", "LIMIT 1500"),
-        ("id % 2 = 0", "LIMIT 3"),
-        ("id % 9000 = 0", "LIMIT 10"),
-    ] {
-        // This graph is a poor one, and these cases are about the number and the order of rows.
-        assert!(recall(&mut db, filter, tail) >= 0.4, "{filter} {tail}");
+}
+
+#[test]
+fn once_recall_is_high_with_either_kind_under_filters_offsets_and_dead_rows() {
+    // Few dimensions, and pgvector's own options, make a graph as good as one of real embeddings.
+    let mut db = Db::new();
+    db.notes(150_000, 8);
+    db.run("UPDATE notes SET embedding = NULL WHERE id % 997 = 1; CREATE TABLE aged AS SELECT id, note_type, ts - (150000 - id) * interval '2 hours' - interval '25 days' AS ts, embedding FROM notes;
+            DROP TABLE notes; ALTER TABLE aged RENAME TO notes; SET maintenance_work_mem = '512MB'; CREATE INDEX nearest ON notes USING hnsw (embedding vector_cosine_ops)");
+    db.run("DELETE FROM notes WHERE id % 5 = 2 AND id % 997 <> 0; ANALYZE notes");
+    for kind in Kind::ALL {
+        db.run(&format!(
+            "DROP INDEX IF EXISTS ranked; CREATE INDEX ranked ON notes {}",
+            kind.on("note_type, ts", "embedding")
+        ));
+        for (filter, tail) in [
+            ("true", "LIMIT 10"),
+            ("true", "LIMIT 1"),
+            ("true", ", id LIMIT 5 OFFSET 5"),
+            ("true", "LIMIT 1500"),
+            ("id % 2 = 0", "LIMIT 3"),
+            ("id % 9000 = 0", "LIMIT 10"),
+        ] {
+            let recall = recall(&mut db, filter, tail);
+            assert!(recall >= 0.98, "{kind:?}: {recall} for {filter} {tail}");
+        }
+        let query = top("array_fill(1, ARRAY[8])::vector", "true", "LIMIT 1");
+        assert!(db.counter(&query, FROM_INDEX) > 0, "{kind:?}");
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rand::prelude::*;
 
 use crate::approximate::{HNSW, IVFFLAT, STRANGER, large, top};
-use crate::generator::{FORCE, effort, ranking};
+use crate::generator::{FORCE, Kind, effort, ranking};
 use crate::supersession::load::operation;
 use crate::supersession::{WRONG, tracked};
 use crate::support::{Db, NOW, server, server_with};
@@ -29,20 +29,28 @@ impl Drop for Stop<'_> {
 fn soak_readers_beside_writers_match_the_unindexed_plan_with_hnsw() {
     // VACUUM repairs the graph around each dead row. Without a rebuild it falls ever further behind.
     let rebuild = "REINDEX INDEX CONCURRENTLY nearest";
-    read_beside_writers(HNSW, &[rebuild, VACUUM, REINDEX]);
+    read_beside_writers(Kind::Sketch, HNSW, &[rebuild, VACUUM, REINDEX]);
 }
 
 /// IVFFlat is quick to vacuum, so here readers meet far more deleted pages.
 #[test]
 fn soak_readers_beside_writers_match_the_unindexed_plan_with_ivfflat() {
-    read_beside_writers(IVFFLAT, &[VACUUM, VACUUM, VACUUM, REINDEX]);
+    read_beside_writers(Kind::Sketch, IVFFLAT, &[VACUUM, VACUUM, VACUUM, REINDEX]);
+}
+
+#[test]
+fn soak_readers_beside_writers_match_the_unindexed_plan_with_a_decay_index() {
+    read_beside_writers(Kind::Decay, IVFFLAT, &[VACUUM, VACUUM, VACUUM, REINDEX]);
 }
 
 /// Two readers, one writer, and a session that runs the `chores` in turn.
-fn read_beside_writers(vector_index: &str, chores: &[&str]) {
+fn read_beside_writers(kind: Kind, vector_index: &str, chores: &[&str]) {
     // Its own server, so that no other test's snapshot keeps VACUUM from deleting pages.
     let mut db = large(Db::on(&server()), 25_000, vector_index);
-    db.run("CREATE SEQUENCE ids START 100000");
+    db.run(&format!(
+        "CREATE SEQUENCE ids START 100000; DROP INDEX sketches; CREATE INDEX sketches ON notes {}",
+        kind.on("note_type, ts", "embedding")
+    ));
     let (stop, end) =
         (AtomicBool::new(false), Instant::now() + Duration::from_secs(effort(8, 600) as u64));
     let write = |random: &mut SmallRng| {
@@ -123,7 +131,10 @@ fn read_beside_writers(vector_index: &str, chores: &[&str]) {
         "{compared} indexed queries compared, beside {writes} writes and {chores_done} chores"
     );
     assert!(compared > 0);
-    db.run("CREATE EXTENSION amcheck; SELECT bt_index_parent_check('sketches', heapallindexed => true)");
+    db.run(match kind {
+        Kind::Sketch => "CREATE EXTENSION amcheck; SELECT bt_index_parent_check('sketches', heapallindexed => true)",
+        Kind::Decay => "SELECT decay_verify('sketches')",
+    });
 }
 
 #[test]

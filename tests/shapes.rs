@@ -122,6 +122,11 @@ fn threshold_join_and_window_come_from_the_index() {
             assert!(!db.same_rows(&query).is_empty());
             assert!(db.counter(&query, "Rows Fetched") < 600, "{query}");
         }
+        // A volatile clause drops rows above the scan, which therefore cannot stop at the limit.
+        let sampled = format!(
+            "SELECT n.id FROM notes n, notes source WHERE source.id = 9 AND random() < 0.2 ORDER BY {like} DESC LIMIT 10"
+        );
+        assert_eq!(db.rows(&sampled).len(), 10);
     });
 }
 

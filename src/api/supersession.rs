@@ -7,7 +7,7 @@ use rank::{Error, Result};
 
 use super::guard;
 use crate::pg::call::{Call, export};
-use crate::pg::support::maintenance;
+use crate::pg::maintenance;
 use crate::pg::trigger::{self, Column};
 use crate::pg::value::{Nothing, Value};
 use crate::pg::{Oid, catalog, session};

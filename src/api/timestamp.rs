@@ -8,8 +8,8 @@ use rank::timestamp::{self, OnError, Reader, Zone};
 use super::parsed::Parsed;
 use crate::pg::Oid;
 use crate::pg::call::{Call, export};
+use crate::pg::maintenance;
 use crate::pg::spi::Connection;
-use crate::pg::support::maintenance;
 
 export! {
     "decay_read_timestamp" => current,

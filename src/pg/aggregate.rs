@@ -1,7 +1,5 @@
 //! The state of an aggregate, as the `internal` first argument of its functions.
 
-mod allocator;
-
 use std::any::TypeId;
 
 use pgrx::pg_sys;

@@ -7,16 +7,19 @@
 //! was checked against, so that it does not compile for a new one.
 
 pub mod aggregate;
+mod allocator;
 pub mod am;
 pub mod btree;
 pub mod call;
 pub mod catalog;
 pub mod compare;
+pub mod cursor;
 pub mod error;
 pub mod executor;
 pub mod expr;
 mod install;
 pub mod list;
+pub mod maintenance;
 pub mod memory;
 pub mod owned;
 pub mod plan_data;

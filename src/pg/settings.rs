@@ -72,6 +72,12 @@ pub fn index_scans_allowed() -> bool {
     unsafe { pg_sys::enable_indexscan }
 }
 
+/// The planner's price of a page that is read in order.
+pub fn page_cost() -> f64 {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::seq_page_cost }
+}
+
 /// The planner's price of one operator on one row.
 pub fn operator_cost() -> f64 {
     // SAFETY: reads a setting.

@@ -1,8 +1,5 @@
 //! The planner's requests to a function's support function.
 
-pub mod cursor;
-pub mod maintenance;
-
 use pgrx::pg_sys::{self, NodeTag};
 
 use super::call::Call;

@@ -108,7 +108,7 @@ impl Costing<'_, '_> {
         let mut estimates = Estimates {
             rows_per_page: table_rows / table_pages,
             entry_share: table.selectivity(self.in_range) * (index_rows / table_rows).min(1.0),
-            ordinary_share: (!self.ordinary.is_table_scan()).then(|| self.ordinary.selectivity()),
+            ordinary_share: (!self.ordinary.is_table_scan()).then(|| self.ordinary_share()),
             entry_cost: per_entry + per_page * (index_pages / index_rows).min(0.3),
             filter_cost: table.filter_cost_per_row()
                 / settings::operator_cost().max(f64::MIN_POSITIVE)
@@ -128,6 +128,13 @@ impl Costing<'_, '_> {
         }
         let price = self.price(&estimates, limit, reads_all);
         (estimates, price)
+    }
+
+    /// The share of the rows that the ordinary plan reads. Those that lie together on few pages count half.
+    fn ordinary_share(&self) -> f64 {
+        let (share, (pages, _)) = (self.ordinary.selectivity(), self.table.pages_and_rows());
+        let is_clustered = self.ordinary.costs().1 < 2.0 * share * pages * settings::page_cost();
+        if is_clustered { share / 2.0 } else { share }
     }
 
     fn price(&self, estimates: &Estimates, limit: Option<f64>, reads_all: bool) -> Price {

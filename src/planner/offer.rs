@@ -107,7 +107,8 @@ impl<'p> Offer<'p> {
         if per_outer_row {
             let is_plain = table.rows_go_straight_to_order()
                 && table.limit().is_some()
-                && !table.is_partition();
+                && !table.is_partition()
+                && table.takes_all_join_clauses();
             require(
                 is_plain,
                 "the query vector comes from a join that is not an inner one under a plain LIMIT",

@@ -8,7 +8,7 @@ use tune::rounded;
 use tune::searches::Outcome;
 
 use super::{Evidence, Finding, warning};
-use crate::pg::support::cursor::literal;
+use crate::pg::cursor::literal;
 
 /// Recency drowns similarity when the results are seldom the nearest rows, and come from few of the
 /// rows. Each of these is a pair of limits: either part may be moderate if the other is extreme.

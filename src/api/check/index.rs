@@ -5,7 +5,7 @@ use rank::Result;
 use super::{Evidence, Finding, info, warning};
 use crate::api::suggest::layout::{Layout, partitions};
 use crate::pg::catalog;
-use crate::pg::support::cursor;
+use crate::pg::cursor;
 use crate::plan::IndexKind;
 use crate::planner::indexes::{self, Indexed};
 

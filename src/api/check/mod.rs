@@ -20,8 +20,8 @@ use super::suggest::layout::{Layout, in_catalog, not_a_table};
 use super::suggest::reading::{self, Reading};
 use crate::config;
 use crate::pg::call::{Call, export};
+use crate::pg::cursor::{self, literal};
 use crate::pg::error::check_for_interrupts;
-use crate::pg::support::cursor::{self, literal};
 use crate::pg::{Oid, session};
 
 export! {

@@ -5,7 +5,7 @@ use rank::curve::{MICROS_PER_HOUR, Micros};
 
 use super::{Evidence, Finding, info, warning};
 use crate::api::suggest::layout::Layout;
-use crate::pg::support::cursor;
+use crate::pg::cursor;
 use crate::pg::{catalog, types};
 
 const DAY: Micros = 24 * MICROS_PER_HOUR;

@@ -7,8 +7,8 @@ use rank::{Result, memory};
 
 use super::{Evidence, Finding, info, warning};
 use crate::pg::call::{Call, export};
+use crate::pg::cursor::literal;
 use crate::pg::error::check_for_interrupts;
-use crate::pg::support::cursor::literal;
 
 export! {
     "decay_is_near_miss" => is_near_miss_in_sql,

@@ -4,7 +4,7 @@ use rank::error::Class;
 use rank::{Error, Result};
 
 use crate::pg::call::Call;
-use crate::pg::support::cursor::{self, literal};
+use crate::pg::cursor::{self, literal};
 use crate::pg::value::Value;
 use crate::pg::{Oid, settings};
 use crate::planner::indexes::{self, Indexed};

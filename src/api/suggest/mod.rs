@@ -8,8 +8,8 @@ use serde_json::Value as Json;
 use tune::suggest::{self, DESIGN};
 
 use crate::pg::call::{Call, export};
+use crate::pg::cursor;
 use crate::pg::error::check_for_interrupts;
-use crate::pg::support::cursor;
 use layout::Layout;
 
 export! {

@@ -10,7 +10,7 @@ use tune::note_types::UNTYPED;
 use tune::sample::{Design, Note, Row, Sample};
 
 use super::layout::Layout;
-use crate::pg::support::cursor;
+use crate::pg::cursor;
 use crate::pg::value::{Type, Value};
 use crate::pg::vector::VectorType;
 use crate::pg::{Oid, catalog, settings, types};

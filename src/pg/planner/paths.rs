@@ -304,6 +304,16 @@ impl<'p> RelOptInfo<'p> {
         }
     }
 
+    /// Whether a scan for one row of all other tables can test every clause that joins this one.
+    pub fn takes_all_join_clauses(self) -> bool {
+        let taken = self.join_clauses();
+        // SAFETY: the list holds restrictions.
+        unsafe {
+            list::items::<pg_sys::RestrictInfo>(self.rel().joininfo)
+                .all(|clause| taken.iter().any(|taken| taken.raw == clause))
+        }
+    }
+
     fn parameters(self) -> *mut pg_sys::ParamPathInfo {
         // SAFETY: the other tables do not include this one.
         unsafe {

@@ -84,7 +84,11 @@ impl<'p> RelOptInfo<'p> {
     /// Whether the order is that of the result, and each row that passes the joins and filters is a row of it.
     pub fn rows_go_straight_to_order(self) -> bool {
         let query = self.query();
-        !query.hasAggs && query.groupClause.is_null() && self.has_plain_result()
+        // SAFETY: the join tree is a node. A volatile clause could drop rows at any level of the join.
+        !query.hasAggs
+            && query.groupClause.is_null()
+            && self.has_plain_result()
+            && !unsafe { pg_sys::contain_volatile_functions(query.jointree.cast()) }
     }
 
     fn has_plain_result(self) -> bool {
