@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 
 use pgrx::pg_sys::{self, BlockNumber, Buffer, ForkNumber::MAIN_FORKNUM, Relation};
 
+crate::pg::checked_against!("pg16", "pg17", "pg18": "ReadRecentBuffer and pgstat_count_* macros");
+
 /// Where this backend last found each block, for 8 GB of them. Asking the pool's hash table costs
 /// as much as the work on a page, and PostgreSQL checks a hint before it trusts it.
 static HINTS: [AtomicI32; 1 << 20] = [const { AtomicI32::new(0) }; 1 << 20];
@@ -92,7 +94,7 @@ pub(in crate::pg) fn prefetch_line(line: *const u8) {
         #[cfg(target_arch = "x86_64")]
         std::arch::x86_64::_mm_prefetch(line.cast(), std::arch::x86_64::_MM_HINT_T0);
         #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) line, options(nostack, readonly, preserves_flags));
     }
 }
 

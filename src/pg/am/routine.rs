@@ -17,6 +17,8 @@ use crate::pg::error::{entry, protect, raise};
 use crate::pg::memory;
 use crate::pg::value::Output;
 
+crate::pg::checked_against!("pg16", "pg17", "pg18": "amapi.h and vacuum_delay_point");
+
 /// An access method that only stores rows. Searching them is left to a custom scan.
 pub trait AccessMethod {
     /// Returns how many rows the table has, and how many of them the index.
@@ -193,8 +195,6 @@ pub fn vacuum_delay_point() {
         #[cfg(feature = "pg18")]
         return pg_sys::vacuum_delay_point(false);
     }
-    #[cfg(not(any(feature = "pg16", feature = "pg17", feature = "pg18")))]
-    compile_error!("check the arguments of vacuum_delay_point");
 }
 
 /// # Safety

@@ -12,6 +12,8 @@ use crate::pg::error::{entry, protect, raise};
 use crate::pg::memory::Scoped;
 use crate::pg::{catalog, table};
 
+crate::pg::checked_against!("pg16", "pg17", "pg18": "reindex_index, for its restrictions");
+
 pub type Visitor<'a> = &'a mut dyn FnMut(&Values) -> Result<()>;
 
 /// The rows of a table that belong in an index.
@@ -184,11 +186,9 @@ pub fn while_verifying(
         });
         let _settings =
             Scoped::new(pg_sys::NewGUCNestLevel(), |level| pg_sys::AtEOXact_GUC(false, level));
+        // PostgreSQL 16 maintains an index under the session's own search path.
         #[cfg(any(feature = "pg17", feature = "pg18"))]
         pg_sys::RestrictSearchPath();
-        // PostgreSQL 16 maintains an index under the session's own search path.
-        #[cfg(not(any(feature = "pg16", feature = "pg17", feature = "pg18")))]
-        compile_error!("check how this version restricts an index's expressions");
 
         let info = pg_sys::BuildIndexInfo(relation);
         // This makes the scan go by its snapshot, as a concurrent build does.
