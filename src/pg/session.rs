@@ -134,6 +134,18 @@ pub fn is_restoring() -> bool {
     unsafe { !pg_sys::check_function_bodies && !pg_sys::row_security }
 }
 
+/// Whether `session_replication_role` is `replica`, as it is where logical replication applies changes.
+pub fn is_replica() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::SessionReplicationRole == pg_sys::SESSION_REPLICATION_ROLE_REPLICA as i32 }
+}
+
+/// A number for this database on this server. A physical standby has the same, and a subscriber another.
+pub fn database_identifier() -> u64 {
+    // SAFETY: both are set before a session runs any statement.
+    unsafe { pg_sys::GetSystemIdentifier() ^ u64::from(u32::from(pg_sys::MyDatabaseId)) }
+}
+
 /// Whether CREATE EXTENSION or ALTER EXTENSION UPDATE is running its script.
 pub fn is_in_extension_script() -> bool {
     // SAFETY: reads a session variable.

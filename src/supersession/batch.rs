@@ -8,7 +8,7 @@ use rank::Result;
 use super::locks::Locks;
 use super::reader::Node;
 use super::recompute::{self, Checks};
-use super::tracked::{DEFINING_TRIGGER, Tracked};
+use super::tracked::{DEFINING_TRIGGER, Tracked, UPDATE_TRIGGER};
 use super::{push, search, update};
 use crate::pg::trigger::{Event, Kind, Layout, Row, estimated_rows};
 use crate::pg::{Oid, session};
@@ -57,7 +57,9 @@ struct Changes {
 impl Site {
     /// Whether an event needs no work: both row triggers hear of an update, and one of them is enough.
     pub fn is_redundant(event: &Event) -> bool {
-        event.kind() == Kind::Update && event.is_from(DEFINING_TRIGGER)
+        event.kind() == Kind::Update
+            && event.is_from(DEFINING_TRIGGER)
+            && event.table_has_trigger(UPDATE_TRIGGER)
     }
 
     pub fn new(table: Oid, schema: Oid) -> Result<Self> {
@@ -155,10 +157,11 @@ impl Changes {
         let Self { command, old, new, mut locks, count, most } = self;
         // A parallel restore may load a partition between creating the two triggers. Its rows bring
         // their times, and an update would deadlock with the creation of the second.
-        if session::is_restoring()
-            && !tracked.definition.root_has_trigger(c"decay_supersession_update")
-        {
-            return Ok(());
+        if !tracked.has_both_triggers() {
+            return super::ddl::warn_if(
+                session::is_restoring(),
+                Err(Tracked::incomplete(tracked.root())),
+            );
         }
         locks.take(tracked);
         if count >= most {

@@ -3,8 +3,9 @@
 //! The event triggers fire for every role and table. Until a tracked table turns out to be involved
 //! they read only the catalogs, so they need no rights on the extension.
 //!
-//! A restore is never refused, since it would go on without the policy or the trigger that failed.
-//! It gets a warning.
+//! The steps of a restore are never refused, since it would go on without the policy or the trigger
+//! that failed. They get a warning. Anyone can use the settings that mark a restore, so they never
+//! turn a refusal into silence.
 
 use rank::error::Class;
 use rank::{Error, Result};
@@ -30,6 +31,19 @@ const ALTERED: &str = "
     SELECT id, is_new FROM named JOIN pg_class ON oid = id WHERE relkind IN ('r', 'p')
     UNION SELECT inhparent, is_new FROM named JOIN pg_inherits ON inhrelid = id";
 
+/// The tracked tables that are partitions or children of a table that a command altered, and so are read through its policies.
+const TRACKED_BELOW: &str = "
+    WITH RECURSIVE below (id) AS (
+        SELECT inhrelid FROM pg_event_trigger_ddl_commands() JOIN pg_inherits ON inhparent = CASE classid
+            WHEN 'pg_class'::regclass THEN objid WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = objid) END
+        UNION SELECT inhrelid FROM below JOIN pg_inherits ON inhparent = id)
+    SELECT id FROM below JOIN pg_trigger ON tgrelid = id AND tgname = 'decay_supersession' AND tgparentid = 0";
+
+/// The tables on which a trigger of ours does not fire. It runs on the catalogs as they were.
+const DISABLED: &str = "
+    SELECT DISTINCT tgrelid FROM pg_trigger WHERE tgenabled IN ('D', 'R')
+        AND tgname IN ('decay_supersession', 'decay_supersession_update', 'decay_supersession_truncate')";
+
 /// For each dropped trigger of ours, index and policy: its table, what it was, and the table at the
 /// top of that one's partitions that had the defining trigger. It runs on the catalogs as they were.
 const DROPPED: &str = "
@@ -45,21 +59,27 @@ const DROPPED: &str = "
 /// `schema` is the extension's.
 pub fn handle(moment: Moment, alterations: &[Alteration], schema: Oid) -> Result<()> {
     match moment {
-        Moment::Start => alterations.iter().try_for_each(refuse_concurrent_detach),
-        Moment::End if session::is_on(DEFINING) => Ok(()),
-        Moment::End => lenient_in_restore(|| after_alter(alterations, schema)),
+        Moment::Start | Moment::End if session::is_on(DEFINING) => Ok(()),
+        Moment::Start => alterations.iter().try_for_each(refuse),
+        Moment::End => after_alter(alterations, schema),
         Moment::Drop => after_drop(schema),
     }
 }
 
-fn lenient_in_restore(work: impl FnOnce() -> Result<()>) -> Result<()> {
-    work().or_else(|error| {
-        if !session::is_restoring() {
+/// Turns an error into a warning for a step of a restore.
+pub(super) fn warn_if(is_restore: bool, outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| {
+        if !is_restore {
             return Err(error);
         }
         trigger::warn(&error);
         Ok(())
     })
+}
+
+fn needs(root: Oid, what: &str) -> Result<()> {
+    let message = format!("supersession needs {what} of {}", catalog::qualified_name(root));
+    Err(Error::new(Class::WrongState, message, "Call decay_untrack_supersession first."))
 }
 
 fn root_of(table: Oid) -> Option<Oid> {
@@ -82,9 +102,18 @@ fn catalogs(sql: &str, command: Option<u32>) -> Rows {
     })
 }
 
-/// It commits halfway, and may be cancelled after that, with the rows gone and their predecessors still retired.
-fn refuse_concurrent_detach(alteration: &Alteration) -> Result<()> {
+fn refuse(alteration: &Alteration) -> Result<()> {
     match alteration {
+        Alteration::RedefineTrigger(table, name) => {
+            let is_ours = name
+                .strip_prefix("decay_supersession")
+                .is_some_and(|rest| ["", "_update", "_truncate"].contains(&rest));
+            is_ours
+                .then(|| root_of(*table))
+                .flatten()
+                .map_or(Ok(()), |root| needs(root, &format!("the trigger {name}")))
+        }
+        // It commits halfway, and may be cancelled after that, with the rows gone and their predecessors still retired.
         &Alteration::DetachConcurrently(table) if root_of(table).is_some() => Err(Error::new(
             Class::Unsupported,
             format!(
@@ -103,20 +132,31 @@ fn after_alter(alterations: &[Alteration], schema: Oid) -> Result<()> {
         altered.records.iter().filter_map(|table| root_of(oid(table, 0))).collect();
     roots.sort_unstable_by_key(|&root| u32::from(root));
     roots.dedup();
-    // A dump has all its partitions in place before it starts tracking, so one that comes now needs its trigger from us.
-    let changes_partitions =
-        altered.records.iter().any(|table| table.get(1).is_some_and(Value::boolean))
-            || alterations.iter().any(|alteration| matches!(alteration, Alteration::Partition(_)));
-    let is_restore = session::is_restoring() && !changes_partitions;
-    let checks = |alteration: &Alteration| match alteration {
-        &Alteration::Partition(table) if trigger::has_no_pages(table) => None,
-        &Alteration::Partition(table) if root_of(table).is_none() => Some(Checks::None),
-        Alteration::EnableTrigger(Some(name)) if !name.starts_with("decay_supersession") => None,
-        _ => Some(Checks::Links),
-    };
-    roots.into_iter().try_for_each(|root| {
-        follow(root, schema, is_restore, alterations.iter().filter_map(checks).max())
-    })
+    // A dump has all its partitions and children in place before it starts tracking.
+    let adds_tables = altered.records.iter().any(|table| table.get(1).is_some_and(Value::boolean))
+        || alterations
+            .iter()
+            .any(|alteration| matches!(alteration, Alteration::Partition(_) | Alteration::Inherit));
+    let is_restore = session::is_restoring() && !adds_tables;
+    for &root in &roots {
+        let was_disabled = || {
+            let disabled = catalogs(DISABLED, Some(session::command()));
+            disabled.records.iter().any(|table| trigger::ancestors(oid(table, 0)).contains(&root))
+        };
+        let checks = |alteration: &Alteration| match *alteration {
+            Alteration::Partition(table) if trigger::has_no_pages(table) => None,
+            Alteration::Partition(table) if root_of(table).is_none() => Some(Checks::None),
+            Alteration::EnableTrigger => was_disabled().then_some(Checks::Links),
+            Alteration::Partition(_) | Alteration::SetExpression => Some(Checks::Links),
+            _ => None,
+        };
+        let refill = alterations.iter().filter_map(checks).max();
+        warn_if(is_restore, follow(root, schema, is_restore, refill))?;
+    }
+    let below = catalogs(TRACKED_BELOW, None);
+    let mut others =
+        below.records.iter().map(|table| oid(table, 0)).filter(|table| !roots.contains(table));
+    others.try_for_each(|root| warn_if(is_restore, follow(root, schema, is_restore, None)))
 }
 
 /// Brings a table's triggers in line with its primary key, partitions and policies. It works out
@@ -138,7 +178,7 @@ fn follow(root: Oid, schema: Oid, is_restore: bool, refill: Option<Checks>) -> R
 fn after_drop(schema: Oid) -> Result<()> {
     let mut dropped = catalogs(DROPPED, Some(session::command())).records;
     dropped.sort_unstable_by_key(|object| u32::from(oid(object, 0)));
-    let is_intended = session::is_on(DEFINING) || session::is_restoring();
+    let (is_intended, is_restore) = (session::is_on(DEFINING), session::is_restoring());
     for objects in dropped.chunk_by(|a, b| oid(a, 0) == oid(b, 0)) {
         let root = oid(&objects[0], 0);
         let lost = |what: &str, from_living_table: bool| {
@@ -147,24 +187,24 @@ fn after_drop(schema: Oid) -> Result<()> {
                     && exists(oid(object, 1)) == from_living_table
             })
         };
-        let refusal = |what: String| {
-            let message = format!("supersession needs {what} of {}", catalog::qualified_name(root));
-            Err(Error::new(Class::WrongState, message, "Call decay_untrack_supersession first."))
-        };
+        let is_tracked = exists(root) && root_of(root).is_some();
         if lost("trigger", true) && !is_intended {
-            return refusal("the triggers and tracked columns".into());
-        } else if !exists(root) || root_of(root).is_none() {
+            warn_if(is_restore, needs(root, "the triggers and tracked columns"))?;
+        }
+        if !is_tracked {
             Locks::new(schema)?.forget(root);
         } else if lost("trigger", false) {
-            lenient_in_restore(|| fill(&Tracked::of(root)?, Checks::None))?;
-        } else if !is_intended {
-            // This also replaces the index that a changed primary key needs.
-            follow(root, schema, false, None)?;
-            if let Some((columns, _)) =
-                Tracked::of(root)?.indexes(root).into_iter().find(|(_, exists)| !exists)
-            {
-                return refusal(format!("an index on {columns}"));
-            }
+            fill(&Tracked::of(root)?, Checks::None)?;
+        } else if !is_intended && !lost("trigger", true) {
+            let follow_loss = || {
+                // This also replaces the index that a changed primary key needs.
+                follow(root, schema, false, None)?;
+                let lacking =
+                    Tracked::of(root)?.indexes(root).into_iter().find(|(_, exists)| !exists);
+                lacking
+                    .map_or(Ok(()), |(columns, _)| needs(root, &format!("an index on {columns}")))
+            };
+            warn_if(is_restore, follow_loss())?;
         }
     }
     Ok(())

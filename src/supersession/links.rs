@@ -88,6 +88,12 @@ impl Refusal {
     }
 }
 
+/// Logical replication applies a statement row by row, and copies tables in any order. On the way a
+/// link may dangle, close a cycle or point forwards, and a refusal would halt the subscription.
+pub fn are_checked() -> bool {
+    !session::is_replica()
+}
+
 /// Checks the links that a statement made. Returns its new rows as they are now, and the rows that its old and new rows name.
 pub fn follow(
     reader: &Reader,
@@ -124,14 +130,15 @@ pub fn follow(
             }
             match target(reader, link, &row)? {
                 // A dump may hold links whose targets were deleted.
-                None if existed(&tie, &row) || session::is_restoring() => (),
+                None if existed(&tie, &row) || session::is_restoring() || !are_checked() => (),
                 None => {
                     return Err(Refusal::Missing.about(tracked, [(link.id, row.get(link.column))]));
                 }
                 Some(target) => push(&mut named, target)?,
             }
             // A row that nothing names closes no cycle.
-            if !existed(&edge, &row)
+            if are_checked()
+                && !existed(&edge, &row)
                 && any_source(reader, link, &row)?.is_some()
                 && !chain_ends(reader, link, &row, &mut ending, locks)?
             {
@@ -140,13 +147,13 @@ pub fn follow(
         }
         push(&mut named, row)?;
     }
-    if !tracked.guarded.is_empty() && !changed.new.is_empty() {
+    if !tracked.guarded.is_empty() && !changed.new.is_empty() && are_checked() {
         changed.old.iter().try_for_each(|row| check_sources_moved_too(reader, link, row))?;
     }
     Ok(named)
 }
 
-fn target(reader: &Reader, link: Link, source: &Row) -> Result<Option<Row>> {
+pub fn target(reader: &Reader, link: Link, source: &Row) -> Result<Option<Row>> {
     let (tracked, Some(id)) = (reader.tracked, source.get(link.column)) else { return Ok(None) };
     Ok(reader
         .find(None, &[link.id], &[Some(id)])?
@@ -155,7 +162,7 @@ fn target(reader: &Reader, link: Link, source: &Row) -> Result<Option<Row>> {
 }
 
 /// Calls `visit` with a row's sources in each partition, earliest first, until it returns false.
-fn sources(
+pub fn sources(
     reader: &Reader,
     link: Link,
     row: &Row,
@@ -180,24 +187,18 @@ fn any_source(reader: &Reader, link: Link, row: &Row) -> Result<Option<Row>> {
     Ok(found)
 }
 
-/// The earliest time of a row's sources. It fails if one of them `precedes` the row within their key.
-pub fn earliest_source(
-    reader: &Reader,
-    link: Link,
-    row: &Row,
-    precedes: impl Fn(&Row, &Row) -> bool,
-) -> Result<Option<i64>> {
+/// The earliest time of a row's sources. Without a `version`, it fails if one of them precedes the row within their key.
+pub fn earliest_source(reader: &Reader, link: Link, row: &Row) -> Result<Option<i64>> {
     let (tracked, mut earliest) = (reader.tracked, None);
+    let checks_order = tracked.version.is_none() && tracked.has_place(row) && are_checked();
     sources(reader, link, row, |source| {
         let time = tracked.time(&source);
         earliest = earliest.into_iter().chain(time).min();
-        // A row of an earlier version may have any time.
-        let may_precede =
-            tracked.has_place(row) && (tracked.version.is_some() || time <= tracked.time(row));
+        let may_precede = checks_order && time <= tracked.time(row);
         if may_precede
             && tracked.has_place(&source)
             && tracked.agree(&tracked.key, &source, row)
-            && precedes(&source, row)
+            && tracked.compare(&tracked.place, &source, row).is_lt()
         {
             return Err(Refusal::Backdated.of(tracked, &[link.id], &source));
         }

@@ -22,6 +22,7 @@ const KEY_SEED: i64 = 1;
 pub struct Locks {
     /// `_decay_locks`.
     table: Oid,
+    database: i64,
     held: HashSet<i64>,
     wanted: Vec<i64>,
 }
@@ -33,10 +34,17 @@ impl Locks {
             Error::new(Class::WrongState, "table _decay_locks is missing", "Give it back its name.")
         };
         let table = catalog::relation_named(schema, c"_decay_locks").ok_or_else(missing)?;
-        Ok(Self { table, held: HashSet::default(), wanted: Vec::new() })
+        Ok(Self {
+            table,
+            database: session::database_identifier() as i64,
+            held: HashSet::default(),
+            wanted: Vec::new(),
+        })
     }
 
     fn want(&mut self, hash: i64) -> Result<()> {
+        // A publication FOR ALL TABLES sends the publisher's locks, which must not collide with the subscriber's.
+        let hash = hash ^ self.database;
         self.held.try_reserve(1)?;
         if self.held.insert(hash) { push(&mut self.wanted, hash) } else { Ok(()) }
     }

@@ -87,15 +87,26 @@ fn find(
     match tracked.version {
         None => keys.into_iter().try_for_each(|places| search.around(places))?,
         Some(version) => {
-            let of_key =
-                |places: &[&Row]| versions::Key::read(&reader, version, places, changed.command);
+            let mut written = Vec::new();
+            written.try_reserve_exact(changed.old.len() + changed.new.len())?;
+            written
+                .extend(changed.old.iter().chain(changed.new).filter(|row| tracked.has_place(row)));
+            written.sort_unstable_by(|a, b| tracked.compare(&tracked.place, a, b));
             let mut keys_read = Vec::new();
-            keys.into_iter().try_for_each(|places| push(&mut keys_read, of_key(places)?))?;
+            for places in keys {
+                let order = |row: &&Row| tracked.compare(&tracked.key, row, places[0]);
+                let from = &written[written.partition_point(|row| order(row).is_lt())..];
+                let written = &from[..from.partition_point(|row| order(row).is_eq())];
+                push(
+                    &mut keys_read,
+                    versions::Key::read(&reader, version, places, written, changed.command)?,
+                )?;
+            }
             named = versions::settle(&mut search, &keys_read, named, changed.command)?;
         }
     }
     for row in named.into_iter().filter(|row| !tracked.has_place(row)) {
-        search.visit(row, None, |_, _| false)?;
+        search.visit(row, None)?;
     }
     Ok(search.stale)
 }
@@ -107,14 +118,12 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Works out a row's time, given that of its key's next version. `precedes` tells whether one
-    /// row of that key comes before another.
-    pub fn visit(
-        &mut self,
-        row: Row,
-        by_key: Option<i64>,
-        precedes: impl Fn(&Row, &Row) -> bool,
-    ) -> Result<()> {
+    pub fn has_visited(&self, row: &Row) -> bool {
+        self.seen.contains(&row.address())
+    }
+
+    /// Works out a row's time, given that of its key's next version.
+    pub fn visit(&mut self, row: Row, by_key: Option<i64>) -> Result<()> {
         self.seen.try_reserve(1)?;
         if !self.seen.insert(row.address()) {
             return Ok(());
@@ -122,7 +131,7 @@ impl Search<'_> {
         let tracked = self.reader.tracked;
         let by_link = tracked
             .link
-            .map_or(Ok(None), |link| links::earliest_source(self.reader, link, &row, precedes))?;
+            .map_or(Ok(None), |link| links::earliest_source(self.reader, link, &row))?;
         let due = [by_key, by_link, tracked.own_end(&row)].into_iter().flatten().min();
         if due == tracked.stored_time(&row) { Ok(()) } else { push(&mut self.stale, (row, due)) }
     }
@@ -144,7 +153,7 @@ impl Search<'_> {
             let mut by_key = next.as_ref().and_then(|next| tracked.time(next));
             for row in earlier {
                 let time = tracked.time(&row);
-                self.visit(row, by_key, precedes)?;
+                self.visit(row, by_key)?;
                 by_key = time;
             }
             // The places before the next row lie in one gap. Each would walk over all its deleted rows again.

@@ -16,6 +16,9 @@ use crate::pg::{Oid, catalog};
 /// The trigger that lists the columns, and whose argument gives their roles.
 pub const DEFINING_TRIGGER: &CStr = c"decay_supersession";
 
+/// The trigger that hears of every update of those columns, even one that a BEFORE trigger makes.
+pub const UPDATE_TRIGGER: &CStr = c"decay_supersession_update";
+
 /// The trigger's argument: positions in its list of columns, from 1.
 #[derive(Deserialize)]
 struct Roles {
@@ -59,16 +62,23 @@ pub struct Tracked {
 impl Tracked {
     /// Takes a tracked table or a partition of one, and fails if the table can no longer be kept right.
     pub fn of(table: Oid) -> Result<Self> {
-        let tracked = Self::read(table).ok_or_else(|| {
-            let message = format!(
-                "the supersession triggers of {} are incomplete",
-                catalog::qualified_name(table)
-            );
-            Error::new(Class::WrongState, message, "Call decay_track_supersession again.")
-        })?;
+        let tracked = Self::read(table).ok_or_else(|| Self::incomplete(table))?;
         tracked.check_policies()?;
         tracked.check_inheritance()?;
         Ok(tracked)
+    }
+
+    pub fn incomplete(table: Oid) -> Error {
+        let message = format!(
+            "the supersession triggers of {} are incomplete",
+            catalog::qualified_name(table)
+        );
+        Error::new(Class::WrongState, message, "Call decay_track_supersession again.")
+    }
+
+    /// A restore creates and drops the two row triggers one at a time.
+    pub fn has_both_triggers(&self) -> bool {
+        self.definition.triggers.iter().any(|name| **name == *UPDATE_TRIGGER)
     }
 
     fn read(table: Oid) -> Option<Self> {
@@ -213,8 +223,7 @@ impl Tracked {
             (format!("({}){rest}", self.names(columns)), table.has_index(columns))
         };
         let by_key = (!self.key.is_empty()).then(|| index(&self.place, String::new()));
-        let by_time = (self.version.is_some() && self.link.is_none())
-            .then(|| index(&self.by_time, String::new()));
+        let by_time = self.version.map(|_| index(&self.by_time, String::new()));
         let by_link = self.link.into_iter().flat_map(|link| {
             let linked = format!(" WHERE {} IS NOT NULL", self.column(link.column).name);
             [index(&[link.column, self.ts], linked), index(&[link.id], String::new())]

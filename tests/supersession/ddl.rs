@@ -79,6 +79,30 @@ fn partition_that_is_added_under_the_settings_of_a_dump_is_followed() {
 }
 
 #[test]
+fn settings_of_a_dump_leave_no_wrong_value_in_silence() {
+    let mut db = Db::new();
+    db.run("SET check_function_bodies = off; SET row_security = off;
+            CREATE TABLE t (id int PRIMARY KEY, rank int NOT NULL, topic text, ts date); SELECT decay_track_supersession('t', key => '{topic}');
+            INSERT INTO t VALUES (1, 2, 'dose', '2026-01-01'), (2, 1, 'dose', '2026-01-01'); CREATE TABLE other (LIKE t)");
+    db.refuses("CREATE TABLE child () INHERITS (t)", "0A000", "child tables");
+    db.refuses("ALTER TABLE other INHERIT t", "0A000", "child tables");
+    db.refuses("ALTER TABLE t DROP CONSTRAINT t_pkey", "55000", "no primary key");
+    let current = "SELECT id FROM t WHERE superseded_at IS NULL";
+    assert_eq!(
+        db.rows(&format!(
+            "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (rank); {current}"
+        )),
+        ["1"]
+    );
+
+    db.run("DROP TRIGGER decay_supersession_update ON t; RESET ALL");
+    db.refuses("UPDATE t SET topic = id", "55000", "incomplete");
+    db.run("SET check_function_bodies = off; SET row_security = off; DROP TRIGGER decay_supersession ON t");
+    let warning = "WARNING:  supersession needs the triggers and tracked columns of public.t\n";
+    assert!(db.cluster.log().matches(warning).count() >= 2);
+}
+
+#[test]
 fn concurrent_ddl_that_supersession_does_not_need_passes() {
     let mut db = tracked(Db::new());
     db.run("CREATE INDEX mine ON notes (body); CREATE TABLE other (id int) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF other FOR VALUES IN (1)");
@@ -197,6 +221,9 @@ fn parts_of_tracking_cannot_be_dropped_alone() {
         "DROP TRIGGER decay_supersession_update ON notes",
         "DROP TRIGGER decay_supersession_truncate ON late",
         "ALTER TABLE notes DROP topic CASCADE",
+        "ALTER TRIGGER decay_supersession ON notes RENAME TO mine",
+        "ALTER TRIGGER decay_supersession_truncate ON late RENAME TO mine",
+        "CREATE OR REPLACE TRIGGER decay_supersession_update BEFORE UPDATE ON notes FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",
         &format!("DROP INDEX {index}"),
     ] {
         db.refuses(drop, "55000", "supersession needs");

@@ -38,6 +38,15 @@ fn dump_of_the_old_version_is_taken_over_when_it_is_restored() {
 }
 
 #[test]
+fn dump_of_the_old_version_takes_the_primary_key_that_replaced_the_tracked_one() {
+    let mut db = released("0.1.0");
+    db.run("CREATE TABLE t (id int PRIMARY KEY, rank int, topic text, ts date); SELECT decay_track_supersession('t', key => '{topic}');
+            INSERT INTO t VALUES (1, 2, 'dose', '2026-01-01'), (2, 1, 'dose', '2026-01-01');
+            ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (rank)");
+    assert_eq!(db.restored().rows("SELECT id FROM t WHERE superseded_at IS NULL"), ["1"]);
+}
+
+#[test]
 fn old_functions_track_and_untrack_with_the_new_library() {
     let mut db = tracked(released("0.1.0"));
     assert_eq!(db.latest_after("INSERT INTO notes SELECT i, 1, 'a', now(), nullif(i - 1, 0) FROM generate_series(1, 99) i"), "99");

@@ -5,6 +5,7 @@ mod documents;
 pub mod load;
 mod migration;
 mod random;
+mod replication;
 mod rights;
 mod scale;
 

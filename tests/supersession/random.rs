@@ -245,12 +245,18 @@ fn soak_random_writes_ddl_and_policies_always_match_a_recomputation() {
 
 #[test]
 fn soak_key_with_many_versions_matches_a_recomputation() {
-    let (mut db, tracking) =
-        (Db::new(), Tracking { key: Some("doc"), link: false, version: true, until: true });
+    const FORWARD_LINKS: &str =
+        "WITH placed AS (SELECT *, min(ts) OVER (PARTITION BY rev) AS start FROM t)
+        SELECT count(*) > 0 FROM placed s JOIN placed r ON r.id = s.replaces
+        WHERE (s.start, coalesce(s.rev, -1)) < (r.start, coalesce(r.rev, -1))";
+    let (mut db, mut refused) = (Db::new(), 0);
     let table = "CREATE TABLE t (id serial, owner int, doc bigint DEFAULT 1, rev int, ts date, replaces bigint, ends date, PRIMARY KEY";
     let partitioned = "(id, ts)) PARTITION BY RANGE (ts); CREATE TABLE p0 PARTITION OF t DEFAULT;
         CREATE TABLE p1 PARTITION OF t FOR VALUES FROM ('2026-01-10') TO ('2026-01-30'); CREATE TABLE p2 PARTITION OF t FOR VALUES FROM ('2026-02-05') TO (MAXVALUE)";
-    for (seed, (rest, undated)) in [("(id))", 0.05), (partitioned, 0.0)].into_iter().enumerate() {
+    let cases =
+        [false, true].map(|link| [("(id))", 0.05, link), (partitioned, 0.0, link)]).concat();
+    for (seed, (rest, undated, link)) in cases.into_iter().enumerate() {
+        let tracking = Tracking { key: Some("doc"), link, version: true, until: true };
         let random = &mut SmallRng::seed_from_u64(seed as u64);
         db.run(&format!(
             "DROP TABLE IF EXISTS t; {table} {rest}; {}; INSERT INTO t (rev, ts) SELECT i, date '2026-01-01' + i / 2 FROM generate_series(0, 99) i",
@@ -273,11 +279,40 @@ fn soak_key_with_many_versions_matches_a_recomputation() {
                 format!("UPDATE t SET rev = {rev} WHERE id = {one}"),
                 format!("DELETE FROM t WHERE id = {one}"),
                 format!("DELETE FROM t WHERE rev = {rev}"),
+                format!("INSERT INTO t (rev, ts, replaces) VALUES ({rev} + 2, {ts}, {one})"),
+                format!(
+                    "UPDATE t SET replaces = {one} WHERE rev BETWEEN {near} + 2 AND {near} + 4"
+                ),
+                format!(
+                    "UPDATE t SET ts = ts + 3 - rev % 5 WHERE rev BETWEEN {near} AND {near} + 2"
+                ),
             ];
             let sql = statements.choose(random).unwrap();
-            assert_eq!(db.rows(&format!("{sql}; {}", tracking.wrong("id"))), [""; 0], "{sql}");
+            let outcome =
+                db.batch_execute(sql).map_err(|error| error.as_db_error().unwrap().clone());
+            let is_forward =
+                outcome.as_ref().is_err_and(|error| error.message().contains("later version"));
+            assert!(
+                outcome.is_ok() || link && outcome.as_ref().unwrap_err().code().code() == "23514",
+                "{sql}: {outcome:?}"
+            );
+            // A replica checks no links, and so shows what the refused statement would have left.
+            let again = if is_forward {
+                format!("SET LOCAL session_replication_role = replica; {sql}")
+            } else {
+                String::new()
+            };
+            assert_eq!(
+                db.rows(&format!("BEGIN; {again}; {}", tracking.wrong("id"))),
+                [""; 0],
+                "{sql}"
+            );
+            assert_eq!(link && db.one(FORWARD_LINKS) == "t", is_forward, "{sql}");
+            db.run("ROLLBACK");
+            refused += usize::from(is_forward);
         }
     }
+    assert!(refused > 0);
 }
 
 #[test]

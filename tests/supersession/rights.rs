@@ -39,6 +39,18 @@ fn tracked_partition_heeds_the_policies_of_the_table_above_it() {
             CREATE TABLE part PARTITION OF whole FOR VALUES WITH (MODULUS 1, REMAINDER 0);
             ALTER TABLE whole ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON whole USING (owner = current_user)");
     db.refuses("SELECT decay_track_supersession('part', key => '{k}')", "55000", "tests owner");
+    db.run("DROP POLICY own ON whole; SELECT decay_track_supersession('part', key => '{k}')");
+    let policy = "CREATE POLICY own ON whole USING (owner = current_user)";
+    db.refuses(policy, "55000", "tests owner");
+    db.run(&format!("ALTER TABLE whole DETACH PARTITION part; {policy}"));
+    db.refuses(
+        "ALTER TABLE whole ATTACH PARTITION part FOR VALUES WITH (MODULUS 1, REMAINDER 0)",
+        "55000",
+        "tests owner",
+    );
+
+    db.run("CREATE TABLE parent (owner name); ALTER TABLE part INHERIT parent; CREATE POLICY own ON parent USING (owner = current_user)");
+    db.refuses("ALTER TABLE parent ENABLE ROW LEVEL SECURITY", "55000", "tests owner");
 }
 
 #[test]

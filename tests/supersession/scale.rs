@@ -59,6 +59,36 @@ fn one_more_chunk_or_revision_reads_little_of_a_large_document() {
 }
 
 #[test]
+fn one_more_linked_chunk_reads_little_of_a_large_document() {
+    for (rev, ts, link, added) in [
+        ("i / 2", "i", "nullif(i - 1, -1)", "9999, '2027-01-01', 2999"),
+        // Each chunk names its counterpart in the revision before.
+        (
+            "i / 1000",
+            "i / 1000",
+            "CASE WHEN i BETWEEN 1000 AND 2998 THEN i - 1000 END",
+            "2, '2026-01-01 00:00:02', 1999",
+        ),
+        // All name one row.
+        ("sign(i)::int", "i", "nullif(0, i)", "1, '2027-01-01', 0"),
+    ] {
+        let mut db = Db::new();
+        db.run(&format!(
+            "CREATE TABLE t AS SELECT i AS id, 1 AS doc, {rev} AS rev, timestamptz '2026-01-01' + {ts} * interval '1 s' AS ts, {link} AS replaces
+             FROM generate_series(0, 2999) i;
+             ALTER TABLE t ADD PRIMARY KEY (id); SELECT decay_track_supersession('t', key => '{{doc}}', version => 'rev', link => 'replaces')"
+        ));
+        db.run("VACUUM t");
+        let read = entries_read(&mut db, "t", &format!("INSERT INTO t VALUES (-1, 1, {added})"));
+        assert!(read < 200.0, "{read}: {rev}");
+        assert_eq!(
+            db.rows("SELECT count(DISTINCT rev), min(id) FROM t WHERE superseded_at IS NULL"),
+            ["1|-1"]
+        );
+    }
+}
+
+#[test]
 fn write_locks_only_the_partitions_that_it_changes() {
     let mut db = Db::new();
     db.run(

@@ -19,10 +19,12 @@ pub use pgrx::pg_sys::{
 };
 pub use record::Record;
 
-use super::error::{protect, raise};
+use super::error::{or_raise, protect};
 use super::memory::Scoped;
 use super::settings;
 use super::value::{Type, Value, decode_c, encode};
+
+super::checked_against!("pg16", "pg17", "pg18": "spi.h");
 
 // Without pgrx's guard, since users' triggers and functions run under these.
 unsafe extern "C-unwind" {
@@ -94,9 +96,7 @@ unsafe fn rows_of(execute: impl FnOnce() -> i32) -> Rows {
                 .collect();
             let (mut values, mut nulls) =
                 (vec![Datum::null(); types.len()], vec![true; types.len()]);
-            records
-                .try_reserve_exact(table.numvals as usize)
-                .unwrap_or_else(|cause| raise(cause.into()));
+            or_raise(records.try_reserve_exact(table.numvals as usize));
             for row in 0..table.numvals as usize {
                 pg_sys::heap_deform_tuple(
                     *table.vals.add(row),

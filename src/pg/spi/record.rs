@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use pgrx::pg_sys::{self, Datum};
+use pgrx::pg_sys::Datum;
 
-use crate::pg::error::raise;
+use crate::pg::error::or_raise;
 use crate::pg::value::{Type, Value};
 
 pub struct Record {
@@ -25,34 +25,24 @@ impl Record {
     ) -> Self {
         let mut words = Vec::new();
         let grow = |words: &mut Vec<u64>, count: usize| {
-            words.try_reserve(count).unwrap_or_else(|cause| raise(cause.into()));
+            or_raise(words.try_reserve(count));
             words.resize(words.len() + count, 0);
         };
         grow(&mut words, types.len() + types.len().div_ceil(64));
         for (column, sql_type) in types.iter().enumerate() {
-            match cell(column) {
-                (_, true) => words[types.len() + column / 64] |= 1 << (column % 64),
-                (datum, _) if sql_type.is_by_value() => words[column] = datum.value() as u64,
-                // SAFETY: the type says how to find the value's size. A value that was fetched
-                // from the TOAST table is a new allocation.
-                (datum, _) => unsafe {
-                    let stored = datum.cast_mut_ptr::<u8>();
-                    let (plain, size) = match sql_type.length() {
-                        -1 => {
-                            let plain = pg_sys::pg_detoast_datum_packed(stored.cast());
-                            (plain.cast::<u8>(), pgrx::varlena::varsize_any(plain))
-                        }
-                        -2 => (stored, std::ffi::CStr::from_ptr(stored.cast()).count_bytes() + 1),
-                        length => (stored, length as usize),
-                    };
+            let (datum, is_null) = cell(column);
+            // SAFETY: promised by the caller.
+            match unsafe { Value::new(datum, is_null, *sql_type) } {
+                None => words[types.len() + column / 64] |= 1 << (column % 64),
+                Some(_) if sql_type.is_by_value() => words[column] = datum.value() as u64,
+                Some(value) => value.with_stored_bytes(|bytes| {
                     let start = words.len();
-                    grow(&mut words, size.div_ceil(8));
+                    grow(&mut words, bytes.len().div_ceil(8));
                     words[column] = start as u64;
-                    plain.copy_to_nonoverlapping(words[start..].as_mut_ptr().cast(), size);
-                    if plain != stored {
-                        pg_sys::pfree(plain.cast());
-                    }
-                },
+                    let target = words[start..].as_mut_ptr().cast();
+                    // SAFETY: the list was just grown by at least that many bytes.
+                    unsafe { bytes.as_ptr().copy_to_nonoverlapping(target, bytes.len()) }
+                }),
             }
         }
         Self { types: types.clone(), words }

@@ -15,14 +15,17 @@ pub enum Moment {
     Drop,
 }
 
-/// A part of ALTER TABLE that changes rows, or lets them change, without a row trigger.
+/// A part of a command that changes rows, or lets them change, without a row trigger.
 pub enum Alteration {
     /// The partition that is attached or detached.
     Partition(Oid),
     /// The table that a partition is to be detached from.
     DetachConcurrently(Oid),
-    /// The trigger that is enabled, or `None` for all.
-    EnableTrigger(Option<String>),
+    EnableTrigger,
+    /// A trigger is renamed or replaced. These are its table and its name.
+    RedefineTrigger(Oid, String),
+    /// A table gets a parent by INHERIT.
+    Inherit,
     /// A generated column gets a new expression.
     SetExpression,
 }
@@ -48,10 +51,6 @@ impl Call {
                 b"sql_drop" => Moment::Drop,
                 _ => return None,
             };
-            if (*data.parsetree).type_ != NodeTag::T_AlterTableStmt {
-                return Some((moment, Vec::new()));
-            }
-            let statement = &*data.parsetree.cast::<pg_sys::AlterTableStmt>();
             let table = |name| {
                 let (lock, flags) = (pg_sys::NoLock as i32, pg_sys::RVROption::RVR_MISSING_OK);
                 Some(pg_sys::RangeVarGetRelidExtended(
@@ -63,6 +62,32 @@ impl Call {
                 ))
                 .filter(|&oid| oid != pg_sys::InvalidOid)
             };
+            let redefine = |relation, name| {
+                Some(Alteration::RedefineTrigger(table(relation)?, decode_c(name).into_owned()))
+            };
+            let only =
+                |alteration: Option<Alteration>| Some((moment, alteration.into_iter().collect()));
+            match (*data.parsetree).type_ {
+                NodeTag::T_AlterTableStmt => (),
+                NodeTag::T_RenameStmt => {
+                    let rename = &*data.parsetree.cast::<pg_sys::RenameStmt>();
+                    let is_trigger = rename.renameType == pg_sys::ObjectType::OBJECT_TRIGGER;
+                    return only(
+                        is_trigger.then(|| redefine(rename.relation, rename.subname)).flatten(),
+                    );
+                }
+                NodeTag::T_CreateTrigStmt => {
+                    let create = &*data.parsetree.cast::<pg_sys::CreateTrigStmt>();
+                    return only(
+                        create
+                            .replace
+                            .then(|| redefine(create.relation, create.trigname))
+                            .flatten(),
+                    );
+                }
+                _ => return only(None),
+            }
+            let statement = &*data.parsetree.cast::<pg_sys::AlterTableStmt>();
             let alteration = |command: *mut pg_sys::AlterTableCmd| match (*command).subtype {
                 Action::AT_AttachPartition
                 | Action::AT_DetachPartition
@@ -73,12 +98,12 @@ impl Call {
                         false => table(partition.name).map(Alteration::Partition),
                     }
                 }
-                Action::AT_EnableTrig | Action::AT_EnableAlwaysTrig => {
-                    Some(Alteration::EnableTrigger(Some(decode_c((*command).name).into_owned())))
-                }
-                Action::AT_EnableTrigAll | Action::AT_EnableTrigUser => {
-                    Some(Alteration::EnableTrigger(None))
-                }
+                Action::AT_EnableTrig
+                | Action::AT_EnableAlwaysTrig
+                | Action::AT_EnableReplicaTrig
+                | Action::AT_EnableTrigAll
+                | Action::AT_EnableTrigUser => Some(Alteration::EnableTrigger),
+                Action::AT_AddInherit => Some(Alteration::Inherit),
                 other => (Some(other) == SET_EXPRESSION).then_some(Alteration::SetExpression),
             };
             Some((moment, list::items(statement.cmds).filter_map(alteration).collect()))

@@ -8,7 +8,9 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 use super::partitions::ancestors;
 use super::table::Open;
 use crate::pg::value::{Type, Value, decode_c, encode};
-use crate::pg::{catalog, list, types};
+use crate::pg::{catalog, compare, list, types};
+
+crate::pg::checked_against!("pg16", "pg17", "pg18": "datum.h and pg_inherits.h");
 
 unsafe extern "C-unwind" {
     fn datum_image_eq(a: pg_sys::Datum, b: pg_sys::Datum, by_value: bool, length: i32) -> bool;
@@ -67,8 +69,10 @@ impl Column {
     pub fn in_row(&self, row: &str) -> String {
         let flags = (pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY) as u16;
         let base = self.sql_type.oid();
-        // SAFETY: the result is a new C string.
-        let base_name = || unsafe { decode_c(pg_sys::format_type_extended(base, -1, flags)) };
+        let base_name = || {
+            // SAFETY: the result is a new C string.
+            unsafe { decode_c(pg_sys::format_type_extended(base, -1, flags)) }
+        };
         let cast = (base != self.declared_type).then(|| format!("::{}", base_name()));
         format!("({row}.{}{})", self.name, cast.unwrap_or_default())
     }
@@ -78,11 +82,12 @@ impl Column {
         let Some((a, b)) = a.zip(b) else { return a.is_some() != b.is_some() };
         let (own, [a, b]) = (self.sql_type, [a, b].map(|value| value.datum_for(self.sql_type)));
         // SAFETY: both values are of this column's type. The closure holds nothing that needs dropping.
-        !unsafe {
+        let is_same = unsafe {
             pg_sys::ffi::pg_guard_ffi_boundary(|| {
                 datum_image_eq(a, b, own.is_by_value(), own.length().into())
             })
-        }
+        };
+        !is_same
     }
 
     /// The order of a B-tree, but with NULL first.
@@ -107,20 +112,9 @@ impl Column {
         }
     }
 
-    /// A hash that is the same for equal values, and for equal integers of any width. For a type
-    /// that has no hash function, it is the seed.
+    /// A hash that is the same for equal values, and for equal integers of any width.
     pub fn hash(&self, value: Value, seed: i64) -> i64 {
-        // SAFETY: the function is the one for this column's type, which the value has.
-        unsafe {
-            let function =
-                &raw mut (*operators(self.sql_type, pg_sys::TYPECACHE_HASH_EXTENDED_PROC_FINFO))
-                    .hash_extended_proc_finfo;
-            if (*function).fn_oid == pg_sys::InvalidOid {
-                return seed;
-            }
-            let value = value.datum_for(self.sql_type);
-            pg_sys::FunctionCall2Coll(function, self.collation, value, seed.into()).value() as i64
-        }
+        compare::hash(value, self.collation, seed as u64) as i64
     }
 
     /// SQL for `left = right` by this type's own equality, whatever the search path.
@@ -164,6 +158,8 @@ pub struct Definition {
     pub is_temporary: bool,
     /// Whether the root may be a parent or a child by INHERITS.
     pub may_inherit: bool,
+    /// The names of all the root's triggers.
+    pub triggers: Vec<CString>,
     pub columns: Vec<Column>,
     pub argument: String,
 }
@@ -185,7 +181,9 @@ impl Definition {
             if trigger.tgisclone || trigger.tgnargs != 1 || trigger.tgnattr == 0 {
                 return None;
             }
-            // Both are copied before any catalog is read, which can rebuild the relation's triggers.
+            // These are copied before any catalog is read, which can rebuild the relation's triggers.
+            let triggers =
+                triggers.iter().map(|other| CStr::from_ptr(other.tgname).into()).collect();
             let numbers =
                 std::slice::from_raw_parts(trigger.tgattr, trigger.tgnattr as usize).to_vec();
             let argument = CStr::from_ptr(*trigger.tgargs).to_string_lossy().into_owned();
@@ -197,13 +195,16 @@ impl Definition {
                     || pg_sys::ffi::pg_guard_ffi_boundary(|| has_superclass(root)));
             let columns = numbers.into_iter().map(|number| Column::of(&table, number)).collect();
             let is_temporary = class.relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP;
-            Some(Self { root, is_partitioned, is_temporary, may_inherit, columns, argument })
+            Some(Self {
+                root,
+                is_partitioned,
+                is_temporary,
+                may_inherit,
+                triggers,
+                columns,
+                argument,
+            })
         }
-    }
-
-    pub fn root_has_trigger(&self, name: &CStr) -> bool {
-        // SAFETY: a catalog look-up by a C string.
-        unsafe { pg_sys::get_trigger_oid(self.root, name.as_ptr(), true) != pg_sys::InvalidOid }
     }
 
     /// The root as a FROM clause names it.

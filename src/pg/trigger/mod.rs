@@ -16,6 +16,8 @@ pub use table::{Address, Bound, Layout, Lookup, Row, Table};
 
 use super::call::Call;
 
+super::checked_against!("pg16", "pg17", "pg18": "AfterTriggerSaveEvent and AfterTriggerEndQuery");
+
 /// A call of an AFTER trigger.
 pub struct Event<'a>(&'a pg_sys::TriggerData);
 
@@ -60,6 +62,16 @@ impl Event<'_> {
     pub fn is_from(&self, trigger: &CStr) -> bool {
         // SAFETY: a trigger has a name.
         unsafe { CStr::from_ptr(self.trigger().tgname) == trigger }
+    }
+
+    pub fn table_has_trigger(&self, name: &CStr) -> bool {
+        // SAFETY: an event's relation is open, and its triggers are read up to their count.
+        unsafe {
+            (*self.0.tg_relation).trigdesc.as_ref().is_some_and(|all| {
+                let all = std::slice::from_raw_parts(all.triggers, all.numtriggers as usize);
+                all.iter().any(|trigger| CStr::from_ptr(trigger.tgname) == name)
+            })
+        }
     }
 
     pub fn kind(&self) -> Kind {

@@ -5,8 +5,9 @@ use pgrx::pg_sys::{self, Oid, ffi::pg_guard_ffi_boundary};
 use super::definition::{Column, operators};
 use super::table::Open;
 
+crate::pg::checked_against!("pg16", "pg17", "pg18": "partcache.h, partition.h and pg_inherits.h");
+
 /// The first fields of this struct in `utils/partcache.h`, which pgrx leaves out.
-#[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
 #[repr(C)]
 struct PartitionKeyData {
     strategy: pg_sys::PartitionStrategy::Type,

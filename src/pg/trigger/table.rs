@@ -16,6 +16,8 @@ use crate::pg::spi::Record;
 use crate::pg::value::{Type, Value};
 use crate::pg::{list, session};
 
+crate::pg::checked_against!("pg16", "pg17", "pg18": "skey.h, BTORDER_PROC and slot_getsomeattrs");
+
 const LOCK: i32 = pg_sys::AccessShareLock as i32;
 
 /// The number of a B-tree operator family's comparison function, from `access/nbtree.h`.

@@ -36,8 +36,7 @@ struct Finder<'a, 'r> {
 /// `places` are the changed rows of one key, sorted by version.
 pub fn find(reader: &Reader, column: usize, places: &[&Row], command: u32) -> Result<Found> {
     let tracked = reader.tracked;
-    // A link may point at any version, so their whole order is needed.
-    let mut budget = if tracked.link.is_some() { usize::MAX } else { FIRST_BUDGET };
+    let mut budget = FIRST_BUDGET;
     loop {
         let finder = || Finder { reader, column, near: places[0], budget: Cell::new(budget) };
         let (all, nearby) = (finder(), finder());
@@ -51,6 +50,31 @@ pub fn find(reader: &Reader, column: usize, places: &[&Row], command: u32) -> Re
         }
         budget *= 4;
     }
+}
+
+/// The earliest row that `is_wanted` in the version of `row`.
+pub fn earliest(
+    reader: &Reader,
+    row: &Row,
+    is_wanted: impl Fn(&Row) -> bool,
+) -> Result<Option<Row>> {
+    let mut found = Vec::new();
+    each_row(reader, row, |row| {
+        if is_wanted(&row) { push(&mut found, row).map(|()| false) } else { Ok(true) }
+    })?;
+    Ok(found.into_iter().min_by_key(|row| super::undated_last(reader.tracked.time(row))))
+}
+
+/// Calls `visit` with the rows of the version of `row` in each partition, earliest first, until it returns false.
+pub fn each_row(
+    reader: &Reader,
+    row: &Row,
+    mut visit: impl FnMut(Row) -> Result<bool>,
+) -> Result<()> {
+    let tracked = reader.tracked;
+    let equal = values(row, &tracked.place[..=tracked.key.len()]);
+    let lookup = Lookup { index: &tracked.place, equal: &equal, bound: Bound::None };
+    reader.each_leaf(Some(row), |leaf| reader.scan(leaf, &lookup, &mut visit))
 }
 
 impl Finder<'_, '_> {
@@ -93,22 +117,6 @@ impl Finder<'_, '_> {
         Ok(rows)
     }
 
-    /// The earliest row that `is_wanted` in the version of `row`.
-    fn earliest(&self, row: &Row, is_wanted: impl Fn(&Row) -> bool) -> Result<Option<Row>> {
-        let (tracked, mut found) = (self.reader.tracked, Vec::new());
-        let equal = values(row, &tracked.place[..=tracked.key.len()]);
-        self.reader.each_leaf(Some(self.near), |leaf| {
-            self.reader.scan(
-                leaf,
-                &Lookup { index: &tracked.place, equal: &equal, bound: Bound::None },
-                |row| {
-                    if is_wanted(&row) { push(&mut found, row).map(|()| false) } else { Ok(true) }
-                },
-            )
-        })?;
-        Ok(found.into_iter().min_by_key(|row| super::undated_last(tracked.time(row))))
-    }
-
     /// The versions around each time at which a changed version starts, or may have started before.
     fn around(&self, places: &[&Row], command: u32) -> Result<Found> {
         let tracked = self.reader.tracked;
@@ -116,10 +124,10 @@ impl Finder<'_, '_> {
         for changed in
             places.chunk_by(|a, b| tracked.agree(&[self.column], a, b)).take_while(|_| self.spend())
         {
-            self.earliest(changed[0], |_| true)?
+            earliest(self.reader, changed[0], |_| true)?
                 .into_iter()
                 .try_for_each(|row| push(&mut rows, row))?;
-            let kept = self.earliest(changed[0], |row| row.predates(command))?;
+            let kept = earliest(self.reader, changed[0], |row| row.predates(command))?;
             let latest_start = kept.as_ref().and_then(|row| tracked.time(row)).unwrap_or(i64::MAX);
             changed
                 .iter()
@@ -168,8 +176,7 @@ impl Finder<'_, '_> {
         for present in self
             .each_version(&tracked.by_time, &values(row, &tracked.by_time[..=tracked.key.len()]))?
         {
-            let earliest = self
-                .earliest(&present, |_| true)?
+            let earliest = earliest(self.reader, &present, |_| true)?
                 .filter(|earliest| tracked.time(earliest) == tracked.time(row));
             earliest.into_iter().try_for_each(|earliest| push(passed, earliest))?;
         }
