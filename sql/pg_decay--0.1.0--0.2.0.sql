@@ -229,9 +229,11 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     roles.primary_key := ARRAY(SELECT attname FROM pg_constraint, unnest(conkey) WITH ORDINALITY given (number, place), pg_attribute
         WHERE conrelid = "table" AND contype = 'p' AND attrelid = conrelid AND attnum = number ORDER BY place);
-    -- With neither key nor link, no row bears on another.
-    roles.guarded := ARRAY(SELECT DISTINCT c::name
-        FROM @extschema@._decay_table_and_partitions("table") id JOIN pg_class ON oid = id AND relrowsecurity,
+    -- A row can be read through its partition, and through any table above. With neither key nor link, no row bears on another.
+    roles.guarded := ARRAY(
+        WITH RECURSIVE above (id) AS (SELECT "table" UNION SELECT inhparent::regclass FROM above JOIN pg_inherits ON inhrelid = id)
+        SELECT DISTINCT c::name
+        FROM (TABLE above UNION SELECT @extschema@._decay_table_and_partitions("table")) family JOIN pg_class ON oid = id AND relrowsecurity,
             jsonb_array_elements_text(@extschema@._decay_policy_columns(oid::regclass)) c
         WHERE roles.key <> '{}' OR roles.link IS NOT NULL ORDER BY 1);
     RETURN roles;
@@ -367,7 +369,8 @@ BEGIN
         CREATE OR REPLACE TRIGGER decay_supersession AFTER INSERT OR DELETE OR UPDATE OF %2$s ON %1$s
             FOR EACH ROW EXECUTE FUNCTION %6$s(%5$L);
         CREATE OR REPLACE TRIGGER decay_supersession_update AFTER UPDATE ON %1$s
-            FOR EACH ROW WHEN (record_image_ne(ROW(%3$s), ROW(%4$s))) EXECUTE FUNCTION %6$s() $sql$,
+            FOR EACH ROW WHEN (record_image_ne(ROW(%3$s), ROW(%4$s))) EXECUTE FUNCTION %6$s();
+        ALTER TABLE %1$s ENABLE ALWAYS TRIGGER decay_supersession, ENABLE ALWAYS TRIGGER decay_supersession_update $sql$,
         "table", string_agg(quote_ident(c), ', '), string_agg('OLD.' || quote_ident(c), ', '), string_agg('NEW.' || quote_ident(c), ', '),
         jsonb_build_object(
             'superseded_at', array_position(listed, roles.superseded_at),
@@ -407,6 +410,23 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION _decay_set_truncate_triggers IS 'internal: gives each partition of a tracked table its trigger on TRUNCATE';
+
+-- A trigger is created, and enabled again, in a state in which logical replication does not fire it.
+CREATE FUNCTION _decay_enable_always("table" regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', id, tgname)
+        FROM @extschema@._decay_table_and_partitions("table") id JOIN pg_class c ON c.oid = id JOIN pg_trigger ON tgrelid = id
+        WHERE tgname IN ('decay_supersession', 'decay_supersession_update', 'decay_supersession_truncate') AND tgenabled IN ('O', 'R')
+          AND pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'USAGE')
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION _decay_enable_always IS 'internal: makes the triggers that are enabled fire under any session_replication_role';
 
 -- An index's name says what it is for, and holds a hash of its definition.
 CREATE FUNCTION _decay_set_indexes("table" regclass, is_tracked boolean) RETURNS void
@@ -458,6 +478,7 @@ BEGIN
     PERFORM @extschema@._decay_set_triggers("table", roles);
     PERFORM @extschema@._decay_set_indexes("table", true);
     PERFORM @extschema@._decay_set_truncate_triggers("table");
+    PERFORM @extschema@._decay_enable_always("table");
     RETURN NOT coalesce(roles.guarded <@ before.guarded AND roles.link = before.link, false);
 END $$;
 COMMENT ON FUNCTION _decay_define_supersession IS 'internal: adds the column, the triggers and the indexes; true if policies may cut links that counted';
@@ -478,23 +499,27 @@ DECLARE
 BEGIN
     IF is_restore THEN
         -- A dump brings its triggers, indexes, primary key and policies one by one, and in no fixed order.
-        roles.primary_key := before.primary_key;
+        roles.primary_key := coalesce(nullif(roles.primary_key, '{}'), before.primary_key);
         roles.guarded := ARRAY(SELECT DISTINCT unnest(roles.guarded || before.guarded) ORDER BY 1);
-        IF roles.guarded <@ before.guarded
+        IF roles.primary_key = before.primary_key AND roles.guarded <@ before.guarded
                 OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = "table" AND tgname = 'decay_supersession_update') THEN
+            PERFORM @extschema@._decay_enable_always("table");
             RETURN NULL;
         END IF;
-    ELSE
+    END IF;
+    IF NOT is_restore OR roles.primary_key <> before.primary_key THEN
         PERFORM @extschema@._decay_check_roles("table", roles);
     END IF;
     PERFORM @extschema@._decay_set_truncate_triggers("table");
+    PERFORM @extschema@._decay_enable_always("table");
     IF roles.primary_key = before.primary_key AND roles.guarded <@ before.guarded AND roles.guarded @> before.guarded THEN
         RETURN NULL;
     END IF;
     PERFORM @extschema@._decay_take_table("table");
     PERFORM @extschema@._decay_set_triggers("table", roles);
     -- A dump has its indexes, except that one from 0.1.0 has none on an id that follows the time in the primary key.
-    IF NOT is_restore OR roles.link IS NOT NULL AND roles.primary_key[1] = roles.ts THEN
+    IF NOT is_restore OR roles.primary_key <> before.primary_key
+            OR before.guarded IS NULL AND roles.link IS NOT NULL AND roles.primary_key[1] = roles.ts THEN
         PERFORM @extschema@._decay_set_indexes("table", true);
     END IF;
     RETURN NOT roles.guarded <@ coalesce(before.guarded, '{}');
@@ -529,9 +554,9 @@ COMMENT ON FUNCTION decay_untrack_supersession IS 'undoes decay_track_supersessi
 CREATE FUNCTION _decay_follow_ddl() RETURNS event_trigger LANGUAGE c AS 'MODULE_PATHNAME', 'decay_follow_ddl';
 COMMENT ON FUNCTION _decay_follow_ddl IS 'internal: keeps superseded_at right through DDL, or refuses the DDL';
 
-CREATE EVENT TRIGGER decay_supersession_start ON ddl_command_start WHEN TAG IN ('ALTER TABLE')
+CREATE EVENT TRIGGER decay_supersession_start ON ddl_command_start WHEN TAG IN ('ALTER TABLE', 'ALTER TRIGGER', 'CREATE TRIGGER')
     EXECUTE FUNCTION @extschema@._decay_follow_ddl();
-COMMENT ON EVENT TRIGGER decay_supersession_start IS 'internal: refuses DETACH CONCURRENTLY on a tracked table';
+COMMENT ON EVENT TRIGGER decay_supersession_start IS 'internal: refuses DETACH CONCURRENTLY on a tracked table, and changes to its triggers';
 
 CREATE EVENT TRIGGER decay_supersession_end ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'CREATE TABLE', 'CREATE SCHEMA', 'ALTER FOREIGN TABLE', 'CREATE FOREIGN TABLE',
@@ -541,6 +566,10 @@ COMMENT ON EVENT TRIGGER decay_supersession_end IS 'internal: follows the partit
 
 CREATE EVENT TRIGGER decay_supersession_drop ON sql_drop EXECUTE FUNCTION @extschema@._decay_follow_ddl();
 COMMENT ON EVENT TRIGGER decay_supersession_drop IS 'internal: follows or refuses the loss of a part of a tracked table';
+
+ALTER EVENT TRIGGER decay_supersession_start ENABLE ALWAYS;
+ALTER EVENT TRIGGER decay_supersession_end ENABLE ALWAYS;
+ALTER EVENT TRIGGER decay_supersession_drop ENABLE ALWAYS;
 
 -- Each tracked table gets today's triggers and is worked out afresh. If any cannot be kept right,
 -- the update fails and names them all.

@@ -346,7 +346,8 @@ BEGIN
     PERFORM @extschema@._decay_take_table("table");
     PERFORM @extschema@._decay_set_triggers("table", roles);
     -- A dump has its indexes, except that one from 0.1.0 has none on an id that follows the time in the primary key.
-    IF NOT is_restore OR roles.primary_key <> before.primary_key OR roles.link IS NOT NULL AND roles.primary_key[1] = roles.ts THEN
+    IF NOT is_restore OR roles.primary_key <> before.primary_key
+            OR before.guarded IS NULL AND roles.link IS NOT NULL AND roles.primary_key[1] = roles.ts THEN
         PERFORM @extschema@._decay_set_indexes("table", true);
     END IF;
     RETURN NOT roles.guarded <@ coalesce(before.guarded, '{}');

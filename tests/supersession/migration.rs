@@ -120,6 +120,17 @@ fn restore_keeps_the_rows_and_policies_of_a_table_that_must_be_refused() {
 }
 
 #[test]
+fn restore_keeps_row_security_where_the_primary_key_starts_with_the_time() {
+    let mut db = released("0.1.0");
+    db.run(&format!(
+        "{}; ALTER TABLE notes ADD PRIMARY KEY (ts, id), ENABLE ROW LEVEL SECURITY; {TRACK}; CREATE POLICY own ON notes USING (body = '')",
+        TABLE.replace(" PRIMARY KEY", "")
+    ));
+    let state = "SELECT relrowsecurity FROM pg_policy JOIN pg_class c ON c.oid = polrelid";
+    assert_eq!(db.restored().rows(state), ["t"]);
+}
+
+#[test]
 fn update_runs_a_tables_triggers_as_its_owner() {
     let mut db = released("0.1.0");
     let role = db.role();
