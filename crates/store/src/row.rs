@@ -16,6 +16,7 @@ use rank::error::Class;
 use rank::{Error, Result};
 use topk::{Columns, RowId};
 
+use crate::bytes::Number;
 use crate::page::ensure;
 
 pub(crate) const FLAGS_AT: usize = 2;
@@ -109,10 +110,10 @@ impl Schema {
         b: Option<&[u8]>,
     ) -> Ordering {
         let (Some(a), Some(b)) = (a, b) else { return b.is_some().cmp(&a.is_some()) };
-        match (self.columns[column].reading, a.first_chunk(), b.first_chunk()) {
-            (Some(Reading::Int8 | Reading::Timestamp), Some(a), Some(b)) => {
-                i64::from_le_bytes(*b).cmp(&i64::from_le_bytes(*a))
-            }
+        // Sorting is most of a build, so the usual keys are compared without a call.
+        match self.columns[column].reading {
+            Some(Reading::Int8 | Reading::Timestamp) => i64::from_bytes(b).cmp(&i64::from_bytes(a)),
+            Some(Reading::Int4 | Reading::Date) => i32::from_bytes(b).cmp(&i32::from_bytes(a)),
             _ if a == b => Ordering::Equal,
             _ => order.compare(column, b, a),
         }
