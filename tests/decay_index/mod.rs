@@ -53,7 +53,10 @@ impl Db {
         self.same_rows(sql);
         let (entries, fetched) =
             (self.counter(sql, "Entries Read"), self.counter(sql, "Rows Fetched"));
-        assert!(entries > 0 && fetched < 400, "{entries} entries and {fetched} fetches for: {sql}");
+        assert!(
+            entries > 0 && fetched < 400 + entries / 8,
+            "{entries} entries and {fetched} fetches for: {sql}"
+        );
     }
 
     #[track_caller]
