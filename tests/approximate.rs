@@ -112,7 +112,8 @@ fn once_recall_is_high_with_either_kind_under_filters_offsets_and_dead_rows() {
             assert!(recall >= 0.98, "{kind:?}: {recall} for {filter} {tail}");
         }
         let query = top("array_fill(1, ARRAY[8])::vector", "true", "LIMIT 1");
-        assert!(db.counter(&query, FROM_INDEX) > 0, "{kind:?}");
+        // At this size an exact search of a decay index takes less time than one of the graph.
+        assert_eq!(db.counter(&query, FROM_INDEX) > 0, matches!(kind, Kind::Sketch), "{kind:?}");
     }
 }
 

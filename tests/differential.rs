@@ -56,6 +56,11 @@ fn compare(kind: Kind, has_weights: bool, seeds: usize, queries: usize) {
                 continue;
             };
             let (got, context) = (db.rows(&query), format!("seed {seed}: {query}"));
+            // A group shows whichever of its equal values it met first: 0 or -0, and e or é under a collation that equates them.
+            let [got, expected] = [got, expected].map(|rows| match query.contains("GROUP BY") {
+                true => rows.iter().map(|row| row.replace("-0|", "0|").replace('é', "e")).collect(),
+                false => rows,
+            });
             assert_same_ranking(&got, &expected, &context);
             let ids = |rows: &[String]| {
                 Vec::from_iter(rows.iter().map(|row| row.rsplit('|').next().unwrap().to_owned()))

@@ -12,6 +12,7 @@ mod examples;
 mod faults;
 mod formulas;
 mod generator;
+mod hazards;
 mod installation;
 mod neighbours;
 mod packages;

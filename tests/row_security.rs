@@ -63,10 +63,7 @@ fn counts_are_the_same_whatever_the_hidden_vectors_are() {
 
 #[test]
 fn no_hidden_row_is_fetched_under_any_policy() {
-    for (kind, leading) in Kind::ALL
-        .into_iter()
-        .flat_map(|kind| [(kind, "note_type, ts"), (kind, "owner, tenant, code, ts")])
-    {
+    for leading in ["note_type, ts", "owner, tenant, code, ts"] {
         let mut db = Db::new();
         let role = db.role();
         db.notes(5000, 16);
@@ -75,7 +72,7 @@ fn no_hidden_row_is_fetched_under_any_policy() {
             &role,
             &format!(
                 "{} {}",
-                kind.on(leading, "embedding"),
+                Kind::Sketch.on(leading, "embedding"),
                 if leading.contains("owner") { "" } else { "INCLUDE (owner, tenant, code)" }
             ),
         );
@@ -121,12 +118,16 @@ fn policy_on_a_column_that_the_index_lacks_gets_the_ordinary_plan_and_a_hint() {
             ("embedding IS NOT NULL", "embedding"),
             ("random() < tenant", "volatile"),
         ];
-        for (policy, remedy) in cases {
+        let held = matches!(kind, Kind::Decay).then_some(("tenant = 3", ""));
+        for (policy, remedy) in cases.into_iter().chain(held) {
             db.run(&format!("RESET ROLE; DROP POLICY IF EXISTS own ON notes; CREATE POLICY own ON notes USING ({policy})"));
             assert!(db.plan(&query).contains("DecayScan"));
             db.run(&format!("SET ROLE {role}"));
             assert!(!db.plan(&query).contains("DecayScan"));
             let notices = db.notices(&format!("SET ROLE {role}; EXPLAIN {query}"));
+            // A decay index learns from hidden rows, so no column would help.
+            let remedy =
+                if matches!(kind, Kind::Decay) { "Create a sketch B-tree" } else { remedy };
             assert!(notices.len() == 1 && notices[0].contains(remedy), "{notices:?}");
         }
     }

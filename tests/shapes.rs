@@ -171,12 +171,22 @@ fn recipe_keeps_the_copies_on_chunks_in_step_and_gives_one_hit_for_each_document
     db.run(&insert.replace("$1", "'[1,0,0]'").replace("$2", "900").repeat(30));
     db.run(&insert.replace("$1", "'[1,1,0]'").replace("$2", "2"));
     let leaders = |db: &mut Db| {
-        let rows = db.same_rows(&format!("SELECT document_id FROM ({}) best", best.replace("$1", "'[1,0,0]'").replace("note_type)", "note_type, date_trunc('day', now()) + interval '1 day')").trim_end().trim_end_matches(';')));
+        let rows = db.same_rows_by_any_means(&format!(
+            "SELECT document_id FROM ({}) best",
+            best.replace("$1", "'[1,0,0]'")
+                .replace("note_type)", "note_type, date_trunc('day', now()) + interval '1 day')")
+                .trim_end()
+                .trim_end_matches(';')
+        ));
         rows[..2].join(" ")
     };
     db.run("UPDATE documents SET published_at = now() WHERE id = 2");
     assert_eq!(leaders(&mut db), "2 900");
     db.run("UPDATE documents SET published_at = now(), note_type = 'protocol' WHERE id = 900");
     assert_eq!(leaders(&mut db), "900 2");
-    db.fails("UPDATE chunks SET published_at = '2020-01-01' WHERE document_id = 2", "23503", "foreign key");
+    db.fails(
+        "UPDATE chunks SET published_at = '2020-01-01' WHERE document_id = 2",
+        "23503",
+        "foreign key",
+    );
 }

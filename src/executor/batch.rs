@@ -181,7 +181,7 @@ impl Executor<'_> {
         (run.budget, run.spent) = (ended.budget, run.spent + ended.cost);
         self.counts.entries_read += ended.entries_read;
         self.counts.nearest_rows += ended.nearest_rows;
-        self.indexes[0].count(1, ended.entries_read, 0);
+        self.indexes[0].count_search(ended.entries_read);
         outcome.map(|()| ended.threshold)
     }
 

@@ -77,7 +77,8 @@ pub(super) unsafe fn protect<T>(work: impl FnOnce() -> T) -> T {
     unsafe { catch(work) }.unwrap_or_else(|error| resume_unwind(Box::new(Passing(error))))
 }
 
-/// Like [`protect`], but gives `None` for an error in the data (class 22), such as a division by zero.
+/// Like [`protect`], but gives `None` for an error in the data (class 22), such as a division by zero,
+/// or for a setting that does not exist.
 ///
 /// # Safety
 /// As for [`protect`]. With no subtransaction to clean up after it, `work` must hold no resource
@@ -92,7 +93,10 @@ pub(super) unsafe fn unless_data_error<T>(work: impl FnOnce() -> T) -> Option<T>
             Ok(result) => return Some(result),
             Err(error) => error,
         };
-        if (*error).sqlerrcode & CLASS != Code::ERRCODE_DATA_EXCEPTION as i32 {
+        let code = (*error).sqlerrcode;
+        if code & CLASS != Code::ERRCODE_DATA_EXCEPTION as i32
+            && code != Code::ERRCODE_UNDEFINED_OBJECT as i32
+        {
             resume_unwind(Box::new(Passing(error)));
         }
         pg_sys::FreeErrorData(error);

@@ -68,21 +68,14 @@ impl Index {
         }
     }
 
-    /// Adds to the index's counts in `pg_stat_user_indexes` and `pg_statio_user_indexes`.
-    pub fn count(&self, scans: usize, entries: usize, cached_pages: usize) {
-        super::checked_against!("pg16", "pg17", "pg18": "pgstat_count_* macros");
-        // SAFETY: the index is open, and its counts belong to this backend.
+    /// Adds a search to the index's counts in `pg_stat_user_indexes`.
+    pub fn count_search(&self, entries: usize) {
+        // SAFETY: the index is open.
         unsafe {
-            let index = self.raw();
-            if (*index).pgstat_info.is_null() && (*index).pgstat_enabled {
-                pg_sys::pgstat_assoc_relation(index);
-            }
-            if let Some(statistics) = (*index).pgstat_info.as_mut() {
-                statistics.counts.numscans += scans as i64;
-                statistics.counts.tuples_returned += entries as i64;
-                statistics.counts.blocks_fetched += cached_pages as i64;
-                statistics.counts.blocks_hit += cached_pages as i64;
-            }
+            super::am::buffer::count(self.raw(), |counts| {
+                counts.numscans += 1;
+                counts.tuples_returned += entries as i64;
+            });
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Offers DecayScan to the planner, or tells EXPLAIN why it cannot.
 //!
 //! `indexes` recognises our indexes, `goal` what the query wants, and `formula` turns its sort keys
-//! and filter into a tree that can be bounded. `offer` puts a plan together, and `cost` prices it.
+//! and filter into a tree that can be bounded. `offer` puts a plan together,
+//! `hazards` turns down those that could go wrong, and `cost` prices the rest.
 
 mod cost;
 mod formula;
 mod goal;
+mod hazards;
 pub mod indexes;
 mod narrow;
 mod offer;
@@ -67,7 +69,14 @@ fn bind_limit(limit: &Limit) {
         return;
     }
     let scans = limit.table_count();
-    let shared = (limit.scans_are_siblings && scans > 1).then(|| limit.new_parameter());
+    // Ranks of different numbers of keys do not compare.
+    let mut key_counts = foldhash::HashSet::default();
+    limit.amend_scans(|data| {
+        let spec: Spec = data.document(0).expect("every plan has a spec");
+        key_counts.insert((spec.formula.keys.len(), spec.sort_keys.len()));
+    });
+    let shared = (limit.scans_are_siblings && scans > 1 && key_counts.len() == 1)
+        .then(|| limit.new_parameter());
     limit.amend_scans(|data| {
         let spec: Spec = data.document(0).expect("every plan has a spec");
         let (count, offset) =

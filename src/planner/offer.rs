@@ -6,6 +6,7 @@ use topk::{Formula, Key, MAX_KEYS};
 use super::cost::{Costing, Price};
 use super::formula::Translator;
 use super::goal::{Goal, GoalKind};
+use super::hazards;
 use super::indexes::{Layout, bare_vector};
 use super::narrow::{Narrower, Use};
 use super::refusal::{OTHER_TABLE, Refusal, require};
@@ -62,6 +63,11 @@ impl<'p> Offer<'p> {
         let mut translator = Translator::new(table, index, layout);
         let mut keys = bounded_keys(&mut translator, goal)?;
         let clauses = table.clauses();
+        require(
+            layout.kind == IndexKind::Sketch || !clauses.iter().any(|clause| clause.is_policy),
+            "row security applies, and a decay index learns its centres from hidden rows too",
+            "Create a sketch B-tree instead, with the columns that the policies read: (tenant_id, note_type, ts, decay_sketch(embedding)).",
+        )?;
         let policies = clauses
             .iter()
             .filter(|clause| clause.is_policy)
@@ -100,35 +106,12 @@ impl<'p> Offer<'p> {
             "the distance comes after three other sort keys, or in a part of the query that cannot be bounded",
             "Put the key with the distance among the first three, and compare the distance with a number.",
         ))?;
-        let reads_other_table_only_for_query = table.is_joined_by(distance.query);
-        if per_outer_row && !reads_other_table_only_for_query {
-            return Err(OTHER_TABLE);
-        }
-        if per_outer_row {
-            let is_plain = table.rows_go_straight_to_order()
-                && table.limit().is_some()
-                && !table.is_partition()
-                && table.takes_all_join_clauses();
-            require(
-                is_plain,
-                "the query vector comes from a join that is not an inner one under a plain LIMIT",
-                "Take it from a scalar subquery, or rank inside a LATERAL subquery.",
-            )?;
-        }
-        // An append computes the keys of each partition's rows, where no join can discard them first.
-        let may_fail = || {
-            distance.vector.type_modifier().is_none()
-                || distance.function != Distance::Cosine
-                || tree.may_fail()
-        };
-        require(
-            !(defers_errors && table.is_partition() && may_fail()),
-            "the ranking could fail on a row of a partition that the join discards",
-            "Give the vector column its dimensions, or rank in a subquery and join afterwards.",
-        )?;
+        hazards::check(table, goal, &distance, &tree)?;
 
         let can_sort_by = |key: &&crate::pg::planner::SortKey| {
-            key.expr.is_repeatable() && (!defers_errors || key.expr.is_pure_for_each_row())
+            key.expr.is_repeatable()
+                && !hazards::has_guarded_input(table, key.expr)
+                && (!defers_errors || key.expr.is_pure_for_each_row())
         };
         let sort_keys: Vec<_> = goal
             .keys

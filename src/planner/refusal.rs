@@ -1,8 +1,8 @@
 //! Why an index cannot serve a query, and what to do about it.
 
-use crate::pg::catalog;
 use crate::pg::expr::Expr;
 use crate::pg::planner::RelOptInfo;
+use crate::pg::{catalog, types};
 
 pub enum Refusal<'p> {
     /// The reason and the hint.
@@ -41,6 +41,10 @@ impl Refusal<'_> {
         };
         match self {
             Self::Because(reason, hint) => ((*reason).into(), (*hint).into()),
+            Self::Columns(columns) if columns.iter().any(|column| column.type_oid() == types::TSVECTOR) => (
+                format!("the ranking reads the text in {} for every row", names(columns)),
+                "Write CASE WHEN words @@ query THEN ... ELSE 0 END, with a GIN index on the words and a query that is a parameter or names its configuration.".into(),
+            ),
             Self::Columns(columns) => (
                 format!("the ranking reads {}, which the index lacks", names(columns)),
                 format!(

@@ -60,7 +60,7 @@ impl Columns {
             types[..keys].iter().zip(collations).map(comparison).collect::<Result<_>>()?;
         let column = |(at, sql_type): (usize, &Type)| Column {
             length: if at == keys { Some(0) } else { sql_type.length().try_into().ok() },
-            reading: reading_of(sql_type.oid()),
+            reading: reading(sql_type.oid()),
         };
         let schema = Schema::new(types.iter().enumerate().map(column).collect(), keys);
         Ok(Self { schema, types, comparisons, vector_type })
@@ -81,7 +81,7 @@ fn unordered(sql_type: Type) -> Error {
 }
 
 /// How to read a type that is one number. The directory keeps the ranges of these.
-fn reading_of(sql_type: Oid) -> Option<Reading> {
+pub fn reading(sql_type: Oid) -> Option<Reading> {
     Some(match sql_type {
         pg_sys::BOOLOID => Reading::Boolean,
         pg_sys::INT2OID => Reading::Int2,

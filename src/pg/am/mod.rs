@@ -14,8 +14,8 @@ use pgrx::pg_sys;
 use rank::error::Class;
 use rank::{Error, Result};
 
-pub use columns::Values;
 use columns::{Columns, KeyOrder};
+pub use columns::{Values, reading};
 pub use routine::{AccessMethod, Handler, vacuum_delay_point};
 pub use table_scan::{TableRows, indexes_under, while_verifying};
 

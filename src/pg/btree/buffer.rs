@@ -1,20 +1,11 @@
 //! Pins index pages in the buffer pool, and brings them into the CPU's cache ahead of need.
 
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
-
 use pgrx::pg_sys::{self, Buffer};
 
 use super::page::{Link, PAGE_BYTES};
+use crate::pg::am::buffer::pin;
 use crate::pg::memory::Scoped;
 use crate::pg::table::Index;
-
-/// Where this backend last found each block. Asking the pool's hash table costs as much as
-/// screening half a page, and PostgreSQL checks a hint before it trusts it.
-static HINTS: [AtomicI32; 1 << 16] = [const { AtomicI32::new(0) }; 1 << 16];
-/// A pin through a hint does not count as a use of the buffer, so some pins go the long way to
-/// keep a busy index from being evicted.
-const LONG_WAY_EVERY: u32 = 32;
-static SHUFFLE: AtomicU32 = AtomicU32::new(0);
 
 /// A page that is pinned but not locked, so it may be prefetched and not read.
 pub struct Pinned {
@@ -24,32 +15,9 @@ pub struct Pinned {
 
 impl Pinned {
     pub(super) fn new(open: &Index, link: Link) -> Self {
-        let index = open.raw();
-        let shuffle = SHUFFLE.load(Relaxed).wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        SHUFFLE.store(shuffle, Relaxed);
-        // SAFETY: the index is open, and a block that it lacks is an error. A hint is 0 or a shared buffer, and the pin is released once.
+        // SAFETY: the index is open, and the pin is released once.
         unsafe {
-            let file = (*index).rd_locator;
-            let hint = &HINTS[(u32::from(file.relNumber).wrapping_mul(40_503).wrapping_add(link.to))
-                as usize
-                % HINTS.len()];
-            let mut buffer = hint.load(Relaxed);
-            let trusted =
-                buffer > 0 && shuffle > u32::MAX / LONG_WAY_EVERY && (*index).rd_backend < 0;
-            if !(trusted
-                && pg_sys::ReadRecentBuffer(
-                    file,
-                    pg_sys::ForkNumber::MAIN_FORKNUM,
-                    link.to,
-                    buffer,
-                ))
-            {
-                buffer = pg_sys::ReadBuffer(index, link.to);
-                hint.store(buffer, Relaxed);
-            } else {
-                open.count(0, 0, 1);
-            }
-            Self { link, buffer: Scoped::new(buffer, pg_sys::ReleaseBuffer) }
+            Self { link, buffer: Scoped::new(pin(open.raw(), link.to), pg_sys::ReleaseBuffer) }
         }
     }
 

@@ -121,6 +121,48 @@ impl<'p> RelOptInfo<'p> {
         expr.any(&|part| part.tag() == NodeTag::T_Var && self.column_number(part).is_none())
     }
 
+    /// The columns of other tables that an expression reads.
+    pub fn outer_columns(self, expr: Expr<'p>) -> Vec<Expr<'p>> {
+        let mut columns = Vec::new();
+        expr.visit(|part| {
+            columns.extend((part.tag() == NodeTag::T_Var && !self.is_column(part)).then_some(part));
+            true
+        });
+        columns
+    }
+
+    /// Whether an expression stands for the result of a subquery that runs when it is first needed.
+    pub fn is_subquery_result(self, expr: Expr) -> bool {
+        // SAFETY: the struct fits the tag, and each planner's `init_plans` holds subplans.
+        unsafe {
+            let parameter = expr.cast::<pg_sys::Param>(NodeTag::T_Param);
+            parameter
+                .filter(|parameter| parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC)
+                .is_some_and(|parameter| {
+                    std::iter::successors(self.root.as_ref(), |root| root.parent_root.as_ref())
+                        .flat_map(|root| list::items::<pg_sys::SubPlan>(root.init_plans))
+                        .any(|plan| pg_sys::list_member_int((*plan).setParam, parameter.paramid))
+                })
+        }
+    }
+
+    /// How many groups the planner expects these expressions to make of the table's rows.
+    pub fn group_count(self, keys: &[Expr<'p>]) -> f64 {
+        // SAFETY: the planner is live, and the keys are its expressions.
+        unsafe {
+            let keys = keys
+                .iter()
+                .fold(std::ptr::null_mut(), |list, key| pg_sys::lappend(list, key.raw().cast()));
+            pg_sys::estimate_num_groups(
+                self.root,
+                keys,
+                self.result_rows(),
+                std::ptr::null_mut(),
+                std::ptr::null_mut(),
+            )
+        }
+    }
+
     fn column_number(self, expr: Expr) -> Option<i16> {
         // SAFETY: the struct fits the tag.
         let column = unsafe { expr.cast::<pg_sys::Var>(NodeTag::T_Var) }?;

@@ -10,14 +10,15 @@ mod times;
 use bound::{Binary, Id, Input, Interval, Node, Reading, Tree, Unary};
 
 use super::goal::has_distance;
+use super::hazards::has_guarded_input;
 use super::indexes::{Layout, bare_vector, time_type};
 use super::refusal::{Refusal, require};
+use crate::pg::am::reading;
 use crate::pg::catalog::Symbol;
 use crate::pg::expr::{Application, Expr, Shape};
 use crate::pg::plan_data::PlanData;
 use crate::pg::planner::{IndexOptInfo, RelOptInfo};
 use crate::pg::vector::{Distance, VectorType};
-use crate::pg::{Oid, types};
 use crate::plan::{Lookup, OnColumns, TimeType};
 
 /// A formula with more nodes takes longer to plan and to bound than it is likely to save.
@@ -53,22 +54,6 @@ pub struct Translator<'a, 'p> {
     depth: usize,
     /// The first fixed time in the formula.
     pub now: Option<(Expr<'p>, TimeType)>,
-}
-
-/// How to read a type that is one number.
-fn reading(sql_type: Oid) -> Option<Reading> {
-    Some(match sql_type {
-        types::BOOL => Reading::Boolean,
-        types::INT2 => Reading::Int2,
-        types::INT4 => Reading::Int4,
-        types::INT8 => Reading::Int8,
-        types::FLOAT4 => Reading::Float4,
-        types::FLOAT8 => Reading::Float8,
-        types::NUMERIC => Reading::Numeric,
-        types::DATE => Reading::Date,
-        types::TIMESTAMP | types::TIMESTAMPTZ => Reading::Timestamp,
-        _ => return None,
-    })
 }
 
 impl<'a, 'p> Translator<'a, 'p> {
@@ -107,9 +92,20 @@ impl<'a, 'p> Translator<'a, 'p> {
             "the ranking has an aggregate or a window function",
             "Rank the table's own rows, in a subquery.",
         )?;
+        require(
+            !has_guarded_input(self.table, key),
+            "a branch of the ranking has a subquery or a function that could fail, though no row takes that branch",
+            "Pass the value as a parameter, or move it out of the CASE, coalesce, AND or OR.",
+        )?;
         self.may_match = required;
         self.attempt(|this| this.number(key)).map_err(|refusal| match refusal {
-            Refusal::Columns(_) => Refusal::Columns(self.missing_columns(key)),
+            Refusal::Columns(_) => match self.missing_columns(key) {
+                missing if missing.is_empty() => Refusal::Because(
+                    "the ranking reads the vector outside its distance",
+                    "Test the vector in the WHERE clause.",
+                ),
+                missing => Refusal::Columns(missing),
+            },
             other => other,
         })
     }
@@ -117,8 +113,10 @@ impl<'a, 'p> Translator<'a, 'p> {
     /// `None` if the clause cannot be bounded.
     pub fn filter(&mut self, clause: Expr<'p>) -> Option<Id> {
         self.may_match = false;
-        (self.missing_columns(clause).is_empty() && clause.is_repeatable())
-            .then(|| self.attempt(|this| this.number(clause)).ok())?
+        (self.missing_columns(clause).is_empty()
+            && clause.is_repeatable()
+            && !has_guarded_input(self.table, clause))
+        .then(|| self.attempt(|this| this.number(clause)).ok())?
     }
 
     /// Undoes what `translate` has recorded if it fails. Its nodes are pruned in the end.
@@ -378,7 +376,7 @@ impl<'a, 'p> Translator<'a, 'p> {
         };
         require(
             vector == self.layout.vector,
-            "it holds another vector than the query compares",
+            "it holds another vector than the query compares, or an outer join can make that NULL",
             "Index the very expression that the query uses.",
         )?;
         let vector_type = VectorType::of(query.type_oid()).ok_or(Refusal::Unbounded(expr))?;
