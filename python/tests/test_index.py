@@ -4,12 +4,13 @@ from time import sleep
 
 import psycopg
 import pytest
+from langchain_postgres import PGVector, PGVectorStore
 from sqlalchemy import create_engine, text
 from sqlalchemy.exc import DataError
 
 import stores
 from conftest import Database
-from corpus import NOTES, QUESTION
+from corpus import NOTES, QUESTION, LangChainModel
 from pg_decay._sql import identifier, literal
 from pg_decay.langchain import DecayStore
 
@@ -70,6 +71,37 @@ def test_store_keeps_one_index_through_new_arguments_and_a_new_collection(
     anew = stores.collection("changing", pre_delete_collection=True)
     third = DecayStore(anew, ts="created_at", note_type="type").create_index(concurrently=False)
     assert indexes(database) == before | {third: True} and len({first, second, third}) == 3
+
+
+def test_stores_on_two_vector_columns_of_one_table_each_keep_an_index(database: Database) -> None:
+    stores.add(old := stores.table("two_models", {}), FEW)
+    database.execute("ALTER TABLE two_models ADD newer vector(384)")
+    new = PGVectorStore.create_sync(
+        old._engine, LangChainModel(), "two_models", embedding_column="newer"
+    )
+    before = indexes(database)
+    names = {DecayStore(store, ts="created_at").create_index() for store in (old, new)}
+    assert len(names) == 2 and indexes(database) == before | dict.fromkeys(names, True)
+
+
+def test_extension_that_is_missing_or_off_the_search_path_is_named(database: Database) -> None:
+    database.execute("CREATE DATABASE without_decay TEMPLATE template0")
+    store = PGVector(LangChainModel(), connection=f"{stores.PSYCOPG}/without_decay")
+    stores.add(store, FEW)
+    ranked = DecayStore(store, ts="created_at")
+    with pytest.raises(RuntimeError, match="CREATE EXTENSION pg_decay"):
+        ranked.similarity_search(QUESTION)
+    with pytest.raises(RuntimeError, match="CREATE EXTENSION pg_decay"):
+        ranked.suggest()
+
+    with psycopg.connect(dbname="without_decay") as other:
+        other.execute("CREATE SCHEMA extensions; CREATE EXTENSION pg_decay SCHEMA extensions")
+    with pytest.raises(RuntimeError, match="'extensions'.*search_path"):
+        ranked.create_index()
+    url = f"{stores.PSYCOPG}/without_decay?options=-csearch_path=public,extensions"
+    ranked = DecayStore(PGVector(LangChainModel(), connection=url), ts="created_at")
+    ranked.create_index()
+    assert ranked.similarity_search(QUESTION)[0].page_content == FEW[-1].text
 
 
 def test_writers_go_on_during_a_build_and_a_cancelled_one_leaves_nothing(

@@ -139,6 +139,10 @@ def test_what_it_cannot_do_is_refused(store: Store) -> None:
         ranked.as_retriever(search_type="mmr").invoke(QUESTION)
     with pytest.raises(TypeError, match="filters"):
         ranked.similarity_search(QUESTION, filters={"ward": 1})
+    with pytest.raises(ValueError, match="Expected a dictionary"):
+        DecayStore(store, ts="created_at", tenant="ward").similarity_search(
+            QUESTION, filter={"$and": ["ward"]}
+        )
     with pytest.raises(ValueError, match="time zone"):
         ranked.similarity_search(QUESTION, now=NOW.replace(tzinfo=None))
     with pytest.raises(ValueError, match="'\\+09:00'"):

@@ -90,6 +90,13 @@ def test_retriever_puts_the_crisis_first_and_returns_the_stores_nodes(
             filters=[where("ward", "EQ", 0), where("type", "EQ", "admin")],
             condition=FilterCondition.OR,
         ),
+        MetadataFilters(
+            filters=[
+                MetadataFilters(filters=[MetadataFilters(filters=[])]),
+                where("ward", "EQ", 0),
+            ],
+            condition=FilterCondition.OR,
+        ),
     ],
 )
 def test_filter_passes_the_rows_that_the_store_passes(
@@ -107,6 +114,8 @@ def test_filter_passes_the_rows_that_the_store_passes(
         (where("user_id", "IN", ["o'brien", ":a %s"]), lambda m: m["user_id"] == "o'brien"),
         (where("user_id", "EQ", "007"), lambda m: m["user_id"] == "007"),
         (where("user_id", "GT", 0), lambda m: m["user_id"] in ("7", "007")),
+        (where("user_id", "NE", 7), lambda m: m["user_id"] in ("ann", "o'brien")),
+        (where("user_id", "GT", "8"), lambda m: m["user_id"] in ("ann", "o'brien")),
         (where("it's :a %s", "IS_EMPTY", None), lambda m: True),
         (
             MetadataFilters(filters=[where("ward", "EQ", 0)], condition=FilterCondition.NOT),
@@ -153,3 +162,23 @@ def test_other_query_modes_are_refused(store: PGVectorStore) -> None:
     ranked = DecayStore(store, ts="created_at")
     with pytest.raises(ValueError, match="default query mode"):
         ranked.as_retriever(LlamaIndexModel(), vector_store_query_mode="hybrid").retrieve(QUESTION)
+
+
+def test_index_over_the_wrapper_reads_and_deletes_the_stores_nodes() -> None:
+    store = stores.llamaindex("deleting")
+    ranked = DecayStore(store, ts="created_at")
+    first, second, third = ranked.add(stores.nodes(NOTES[:3]))
+    VectorStoreIndex.from_vector_store(ranked, LlamaIndexModel()).delete_nodes([first])
+    assert {node.node_id for node in ranked.get_nodes([first, second, third])} == {second, third}
+    ranked.clear()
+    assert store.get_nodes([second, third]) == []
+
+    async def asynchronously() -> None:
+        first, second = await ranked.async_add(stores.nodes(NOTES[:2]))
+        await ranked.adelete_nodes([first])
+        assert [node.node_id for node in await ranked.aget_nodes([first, second])] == [second]
+        await ranked.aclear()
+        assert await store.aget_nodes([second]) == []
+        await store.close()
+
+    asyncio.run(asynchronously())

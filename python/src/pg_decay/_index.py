@@ -45,8 +45,9 @@ class _Index:
         listed = ", ".join(f"({column})" for column in columns)
         # The condition keeps the rows of other collections, and their unreadable times, out of it.
         self.definition = f"USING decay ({listed}) WHERE {table.condition}"
-        # An index's name says which collection it belongs to, and what its definition is.
-        self.owner_prefix = f"ix_decay_{_digest(table.collection)}_"
+        # An index's name says which store it belongs to, and what its definition is. Stores that
+        # share a table differ in their collection or in their vector column.
+        self.owner_prefix = f"ix_decay_{_digest(identifier(table.collection, table.embedding))}_"
         self.prefix = f"{self.owner_prefix}{_digest(self.definition)}_"
         find = text("SELECT CAST(CAST(CAST(:name AS text) AS regclass) AS oid)")
         self.table_oid: int = connection.execute(find, {"name": table.regclass}).scalar_one()

@@ -47,7 +47,9 @@ def condition(
 ) -> ColumnElement[bool]:
     if isinstance(filters, MetadataFilter):
         return _test(table, tenant, filters)
-    parts = [condition(table, tenant, part) for part in filters.filters]
+    # As in the store, a group with no test in it is left out. As "true", it would make an OR pass
+    # every row.
+    parts = [condition(table, tenant, part) for part in filters.filters if _has_test(part)]
     if not parts:
         return true()
     match filters.condition:
@@ -57,6 +59,10 @@ def condition(
             return or_(*parts).is_not(True)
         case _:
             return and_(*parts)
+
+
+def _has_test(filters: MetadataFilters | MetadataFilter) -> bool:
+    return isinstance(filters, MetadataFilter) or any(map(_has_test, filters.filters))
 
 
 def _test(table: Table, tenant: str | None, test: MetadataFilter) -> ColumnElement[bool]:
@@ -92,12 +98,16 @@ def _test(table: Table, tenant: str | None, test: MetadataFilter) -> ColumnEleme
     is_equality = test.operator in (FilterOperator.EQ, FilterOperator.NE)
     # Text equals only the same text, so that user "007" never gets the notes of user "7". The
     # tenant is text in the index.
-    is_text = isinstance(test.value, str) or (test.key == tenant and isinstance(test.value, int))
-    number = None if is_equality and is_text else _number(texts[0])
+    is_text = isinstance(test.value, str)
+    is_tenant = test.key == tenant and isinstance(test.value, int)
+    number = None if is_equality and (is_text or is_tenant) else _number(texts[0])
     if number is None:
         return compare(stored, texts[0])
-    stored_number = case((func.pg_input_is_valid(stored, "numeric"), cast(stored, Numeric)))
-    return compare(stored_number, literal(number, Numeric()))
+    as_numbers = compare(cast(stored, Numeric), literal(number, Numeric()))
+    # Where the note's value is no number, a string such as "2026" still compares with it as text,
+    # and a number differs from it but is neither above nor below.
+    as_texts = compare(stored, texts[0]) if is_text or is_equality else None
+    return case((func.pg_input_is_valid(stored, "numeric"), as_numbers), else_=as_texts)
 
 
 def _number(value: str) -> Decimal | None:

@@ -92,6 +92,7 @@ class Ranking:
 
     def check_keys(self, connection: Connection, table: Table) -> None:
         """Refuses a key that no note has, since a typo would silently leave all of them undated."""
+        _check_extension(connection)
         notes = f"FROM {table.sql} WHERE {table.condition}"
         metadata = table.column(table.json_column) if table.json_column else "NULL"
         note = connection.execute(text(f"SELECT {metadata} {notes} LIMIT 1")).first()
@@ -129,6 +130,25 @@ class Ranking:
             connection.execute(text("SELECT decay_apply(CAST(:policy AS jsonb), :profile)"), values)
         connection.commit()
         return suggestion
+
+
+def _check_extension(connection: Connection) -> None:
+    """PostgreSQL itself would only report some unknown function, and advise a cast."""
+    query = """SELECT nspname, nspname = ANY (current_schemas(true))
+        FROM pg_extension JOIN pg_namespace ON pg_namespace.oid = extnamespace
+        WHERE extname = 'pg_decay'"""
+    found = connection.execute(text(query)).first()
+    if found is None:
+        raise RuntimeError(
+            "this database lacks the extension pg_decay: as a superuser, call create_index() or"
+            " run CREATE EXTENSION pg_decay"
+        )
+    schema, is_visible = found
+    if not is_visible:
+        raise RuntimeError(
+            f"the extension pg_decay is in the schema {schema!r}: add that to this role's"
+            " search_path, and grant it USAGE on the schema"
+        )
 
 
 def _as_json(policy: Mapping[str, Any]) -> str:

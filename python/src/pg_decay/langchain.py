@@ -146,6 +146,9 @@ def _documents(scored: _Scored) -> list[Document]:
 
 def _with_tenant_as_text(filter: Filter, tenant: str) -> Filter:
     """Turns `tenant: value` into `$in`, the one test that both stores spell as the index does."""
+    if not isinstance(filter, dict):
+        # The store says what is wrong with it.
+        return filter
 
     def rewritten(key: str, test: Any) -> Any:
         if key.lower() == "$and" and isinstance(test, list):

@@ -55,8 +55,8 @@ class _Source(Source):
 class DecayStore(Wrapper[PGVectorStore], BasePydanticVectorStore):
     """A view of a `PGVectorStore` whose queries rank by `decay_score`.
 
-    A query also takes `now`, the time that ages are measured from. `add` and `delete` go to the
-    store.
+    A query also takes `now`, the time that ages are measured from. Writes and `get_nodes` go to
+    the store.
     """
 
     stores_text: bool = True
@@ -129,3 +129,21 @@ class DecayStore(Wrapper[PGVectorStore], BasePydanticVectorStore):
 
     async def adelete(self, ref_doc_id: str, **kwargs: Any) -> None:
         await self._store.adelete(ref_doc_id, **kwargs)
+
+    def delete_nodes(self, *args: Any, **kwargs: Any) -> None:
+        self._store.delete_nodes(*args, **kwargs)
+
+    async def adelete_nodes(self, *args: Any, **kwargs: Any) -> None:
+        await self._store.adelete_nodes(*args, **kwargs)
+
+    def clear(self) -> None:
+        self._store.clear()
+
+    async def aclear(self) -> None:
+        await self._store.aclear()
+
+    def get_nodes(self, *args: Any, **kwargs: Any) -> list[BaseNode]:
+        return self._store.get_nodes(*args, **kwargs)
+
+    async def aget_nodes(self, *args: Any, **kwargs: Any) -> list[BaseNode]:
+        return await self._store.aget_nodes(*args, **kwargs)
