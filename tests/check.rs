@@ -84,6 +84,8 @@ fn index_is_called_usable_just_where_the_planner_uses_it() {
         ("USING decay (embedding) INCLUDE (ts, note_type)", "ts", None),
         ("USING decay (note_type, embedding)", "ts", Some("unusable: the column before")),
         ("USING decay (greatest(ts, used), embedding) INCLUDE (id)", "greatest(ts, used)", None),
+        ("USING decay (ts, embedding)", "ts", None),
+        ("(ts, decay_sketch(embedding))", "ts", None),
     ];
     for (index, time, finding) in cases {
         db.run(&format!("CREATE INDEX tried ON notes {index}"));
@@ -102,6 +104,88 @@ fn index_is_called_usable_just_where_the_planner_uses_it() {
         }
         assert_eq!(db.rows(CHECK), [""; 0], "{index}");
         db.run("DROP INDEX tried; DROP INDEX IF EXISTS notes_note_type_ts_embedding_idx");
+    }
+}
+
+#[test]
+fn index_is_called_usable_under_row_security_just_where_the_planner_uses_it() {
+    let mut db = healthy();
+    let role = db.role();
+    db.run(&format!(
+        "DROP INDEX sketches; ALTER TABLE notes ADD meta jsonb DEFAULT '{{\"meta\": \"a\"}}', ENABLE ROW LEVEL SECURITY;
+         CREATE TABLE members AS SELECT DISTINCT tenant FROM notes; GRANT SELECT ON notes, members TO {role};
+         CREATE FUNCTION top_id() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 900; END'; {FORCE}"
+    ));
+    let search = format!(
+        "SELECT id FROM notes ORDER BY decay_score(1 - (embedding <=> {}), ts, note_type) DESC LIMIT 5",
+        db.embedding(1)
+    );
+    let member = "USING (EXISTS (SELECT FROM members WHERE members.tenant = notes.tenant))";
+    let cases = [
+        ("USING (tenant >= 0)", "", Some("reads tenant, which")),
+        ("USING (tenant >= 0)", "tenant,", None),
+        ("USING (tenant >= 0 AND id > 0)", "tenant,", Some("reads id, which")),
+        ("USING (tenant >= 0) WITH CHECK (id > 0)", "tenant,", None),
+        (member, "", Some("reads tenant, which")),
+        (member, "tenant,", None),
+        ("USING (meta ->> 'meta' = 'a')", "(meta ->> 'meta'),", None),
+        ("USING (meta ->> 'meta' = 'a')", "(meta ->> 'other'),", Some("reads meta, which")),
+        ("USING (id < (SELECT top_id()))", "id,", None),
+        ("USING (id < top_id())", "id,", Some("public.top_id(), which is volatile")),
+    ];
+    let is_planned = |db: &mut Db| {
+        db.run(&format!("SET ROLE {role}"));
+        let plan = db.plan(&search);
+        db.run("RESET ROLE");
+        plan.contains("DecayScan")
+    };
+    for (policy, keys, finding) in cases {
+        db.run(&format!(
+            "BEGIN; CREATE POLICY seen ON notes {policy}; CREATE POLICY written ON notes FOR DELETE USING (meta IS NULL);
+             CREATE INDEX ON notes USING decay ({keys} note_type, ts, embedding)"
+        ));
+        assert_eq!(is_planned(&mut db), finding.is_none(), "{policy} {keys}");
+        if let Some(finding) = finding {
+            let fix = fix_for(&mut db, CHECK, finding);
+            apply(&mut db, &fix.replace(" CONCURRENTLY", ""));
+            assert!(is_planned(&mut db), "{fix}");
+        }
+        assert_eq!(db.rows(CHECK), [""; 0], "{policy} {keys}");
+        db.run("ROLLBACK");
+    }
+}
+
+#[test]
+fn dates_of_history_are_no_mistake_in_1970() {
+    let mut db = healthy();
+    db.run("UPDATE notes SET ts = timestamptz '1970-01-15Z' + (id - 5) * interval '1 year' WHERE id < 10");
+    assert_eq!(db.rows(CHECK), [""; 0]);
+}
+
+#[test]
+fn table_that_inherits_needs_its_own_index() {
+    let mut db = healthy();
+    db.run("CREATE TABLE heir () INHERITS (notes)");
+    let fix = fix_for(&mut db, CHECK, "public.heir inherits");
+    apply(&mut db, &fix);
+    assert_eq!(db.rows(CHECK), [""; 0]);
+}
+
+#[test]
+fn fixes_run_on_broken_arrays_and_on_columns_that_cannot_change() {
+    let mut db = Db::new();
+    db.run("CREATE TABLE notes (ts timestamp, embedding real[]) PARTITION BY RANGE (ts); CREATE TABLE part PARTITION OF notes DEFAULT;
+            INSERT INTO notes SELECT now(), unnest('{\"{}\", \"{0,0}\", \"{1,NaN}\", \"{1,NULL}\", \"{1,-Infinity}\", \"{3,4}\", NULL}'::text[])::real[];
+            CREATE TABLE strict (ts date, embedding vector NOT NULL); CREATE VIEW days AS SELECT ts FROM strict;
+            INSERT INTO strict VALUES ('infinity', '[0,0]')");
+    for finding in ["length of about 5", "5 of 6 sampled rows have a zero vector", "no time zone"] {
+        let fix = fix_for(&mut db, CHECK, finding);
+        apply(&mut db, &fix);
+    }
+    assert_eq!(db.rows("SELECT embedding FROM notes WHERE embedding IS NOT NULL"), ["{0.6,0.8}"]);
+    for finding in ["zero vector", "no time zone", "dated infinity"] {
+        let fix = fix_for(&mut db, "SELECT * FROM decay_check('strict')", finding);
+        assert_eq!(db.rows(&fix).len(), 1, "{fix}");
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod balance;
 mod index;
+mod policies;
 mod rows;
 mod types;
 
@@ -53,6 +54,8 @@ struct Evidence {
     layout: Layout,
     sample: Sample,
     time_type: Oid,
+    /// Whether the vectors are `real[]`.
+    is_array: bool,
     /// The profile's name, as a literal of SQL.
     profile: String,
     policy: Policy,
@@ -77,17 +80,21 @@ fn check(call: &Call) -> Result<Json> {
     }
     let profile = call.required(4, "profile")?.text();
     let policy = config::read(call.schema(), &profile)?;
-    let Reading { sample, time_type } = reading::read(&layout, DESIGN, percent(&layout)?)?;
+    let Reading { sample, time_type, is_array } =
+        reading::read(&layout, DESIGN, percent(&layout)?)?;
     let fade = |folded: &str| policy.configured(folded).unwrap_or(policy.default);
     let mut fades = memory::collect(sample.types.all.iter().map(|seen| fade(&seen.folded)))?;
     fades[tune::note_types::UNTYPED] = policy.default;
     let now = cursor::now();
     let searches = Searches::run(&sample, &fades, now, &check_for_interrupts)?;
     let profile = literal(&profile);
-    let evidence = Evidence { layout, sample, time_type, profile, policy, fades, searches, now };
+    let evidence =
+        Evidence { layout, sample, time_type, is_array, profile, policy, fades, searches, now };
 
     let mut findings = Vec::new();
-    for side in [index::findings, types::findings, rows::findings, balance::findings] {
+    for side in
+        [index::findings, policies::findings, types::findings, rows::findings, balance::findings]
+    {
         findings.extend(in_catalog(|| side(&evidence))?);
     }
     Ok(json!(findings))

@@ -28,8 +28,8 @@ pub struct Layout {
     pub predicate: Option<String>,
     /// Whether supersession is tracked, and the caller may read its column.
     pub is_tracked: bool,
-    /// Each column's name, and `t` if it is generated.
-    columns: Vec<[String; 2]>,
+    /// Each column's name, `t` if it is generated, and `t` if it is NOT NULL.
+    columns: Vec<[String; 3]>,
 }
 
 /// Runs `work` with only PostgreSQL's own objects in sight. Names that it prints have their schemas.
@@ -44,13 +44,17 @@ impl Layout {
     }
 
     pub fn is_column(&self, sql: &str) -> bool {
-        self.columns.iter().any(|[name, _]| name == sql)
+        self.columns.iter().any(|[name, ..]| name == sql)
     }
 
     /// Whether an UPDATE can set this.
     pub fn is_writable(&self, sql: &str) -> bool {
         self.kind != "m"
-            && self.columns.iter().any(|[name, generated]| name == sql && generated == "f")
+            && self.columns.iter().any(|[name, generated, _]| name == sql && generated == "f")
+    }
+
+    pub fn is_not_null(&self, sql: &str) -> bool {
+        self.columns.iter().any(|[name, _, not_null]| name == sql && not_null == "t")
     }
 
     /// Whether the planner can use the index to rank by this time and this vector.
@@ -69,8 +73,8 @@ impl Layout {
         ))?;
         let [table, kind, schema, is_tracked] =
             found.into_iter().next().ok_or_else(|| not_a_table(call))?;
-        let columns = cursor::texts::<2>(&format!(
-            "SELECT quote_ident(attname), attgenerated <> '' FROM pg_attribute WHERE attrelid = {number}::oid AND attnum > 0 AND NOT attisdropped"
+        let columns = cursor::texts::<3>(&format!(
+            "SELECT quote_ident(attname), attgenerated <> '', attnotnull FROM pg_attribute WHERE attrelid = {number}::oid AND attnum > 0 AND NOT attisdropped"
         ))?;
 
         let column = |typed: &str, argument: &str| -> Result<String> {
@@ -95,11 +99,11 @@ impl Layout {
         let index = index.as_ref();
         let indexed_time = index.and_then(|index| index.time.clone());
         let indexed_type = index.and_then(|index| index.note_type.clone());
-        let usual_type = (columns.iter().map(|[name, _]| name))
+        let usual_type = (columns.iter().map(|[name, ..]| name))
             .find(|name| name.trim_matches('"').eq_ignore_ascii_case("note_type"));
         let note_type = note_type.or_else(|| match &indexed_type {
             // A table with a column note_type has some other text before the time as a key.
-            Some(sql) if columns.iter().any(|[name, _]| name == sql) => {
+            Some(sql) if columns.iter().any(|[name, ..]| name == sql) => {
                 usual_type.or(Some(sql)).cloned()
             }
             sql => sql.as_ref().or(usual_type).cloned(),
@@ -133,20 +137,20 @@ impl Layout {
 }
 
 /// Whether any column of the index holds this time.
-///
-/// A column without a zone is indexed, and scored, as `column AT TIME ZONE ...`.
 fn has_time(index: &Indexed, time: &str) -> bool {
-    let is_zoned = |sql: &str| {
-        sql.trim_start_matches('(')
-            .strip_prefix(time)
-            .is_some_and(|rest| rest.contains(" AT TIME ZONE ") && rest.starts_with([' ', ')']))
-    };
-    index
-        .time
-        .iter()
-        .chain(&index.keys)
-        .chain(&index.included)
-        .any(|sql| sql == time || is_zoned(sql))
+    held_by(index).any(|sql| is_time(sql, time))
+}
+
+/// A column without a zone is indexed, and scored, as `column AT TIME ZONE ...`.
+pub fn is_time(sql: &str, time: &str) -> bool {
+    let rest = sql.trim_start_matches('(').strip_prefix(time);
+    sql == time
+        || rest.is_some_and(|rest| rest.contains(" AT TIME ZONE ") && rest.starts_with([' ', ')']))
+}
+
+/// All the columns of an index but its vector.
+pub fn held_by(index: &Indexed) -> impl Iterator<Item = &String> {
+    index.keys.iter().chain(&index.note_type).chain(&index.time).chain(&index.included)
 }
 
 /// The index that says most about the table, of those that agree with what the caller named.
@@ -168,10 +172,12 @@ fn best_index(table: Oid, time: Option<&str>, vector: Option<&str>) -> Result<Op
     }))
 }
 
-/// The partitions of a table that hold rows here. The search path must be that of [`in_catalog`].
+/// The partitions or heirs of a table that hold rows here. The search path must be that of [`in_catalog`].
 pub fn partitions(table: Oid) -> Result<Vec<Oid>> {
     let leaves = cursor::texts::<1>(&format!(
-        "SELECT oid FROM pg_partition_tree({}::oid::regclass) JOIN pg_class ON oid = relid WHERE level > 0 AND relkind = 'r' ORDER BY 1",
+        "WITH RECURSIVE tree (id) AS (SELECT {0}::oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = id)
+         SELECT oid FROM tree JOIN pg_class ON oid = id
+         WHERE id <> {0}::oid AND relkind = 'r' AND NOT pg_is_other_temp_schema(relnamespace) ORDER BY 1",
         table.to_u32()
     ))?;
     Ok(leaves.iter().filter_map(|[oid]| oid.parse().ok()).map(Oid::from_u32).collect())

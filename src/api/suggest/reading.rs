@@ -21,12 +21,14 @@ const MICROS_PER_DAY: Micros = 24 * rank::curve::MICROS_PER_HOUR;
 pub struct Reading {
     pub sample: Sample,
     pub time_type: Oid,
+    pub is_array: bool,
 }
 
 /// Reads the whole table, or that `percent` of its pages.
 pub fn read(layout: &Layout, design: Design, percent: Option<f64>) -> Result<Reading> {
     let sql = query(layout, percent);
-    let mut reading = Reading { sample: Sample::new(design), time_type: types::TIMESTAMPTZ };
+    let mut reading =
+        Reading { sample: Sample::new(design), time_type: types::TIMESTAMPTZ, is_array: false };
     // The second pass finds rows by their position, so both must start at the first page.
     settings::with(&[(c"synchronize_seqscans", "off"), (c"jit", "off")], || {
         read_rows(layout, &sql, &mut reading)?;
@@ -54,7 +56,7 @@ fn query(layout: &Layout, percent: Option<f64>) -> String {
 
 fn read_rows(layout: &Layout, sql: &str, reading: &mut Reading) -> Result<()> {
     let (mut spellings, mut position) = (Spellings::new(TypeColumn::Text), 0);
-    let Reading { sample, time_type } = reading;
+    let Reading { sample, time_type, is_array } = reading;
     let visit = |row: &[Option<Value>]| {
         let note_type = row[3].map(|name| spellings.get(name, |name| sample.types.number(name)));
         let row = Row {
@@ -74,7 +76,8 @@ fn read_rows(layout: &Layout, sql: &str, reading: &mut Reading) -> Result<()> {
             let hint = "Name a timestamptz, timestamp or date column, or index decay_timestamp(...) and name none.";
             return Err(mistyped("ts", &layout.time, columns[1], hint));
         }
-        vector_type(layout, columns[0]).map(|_| visit)
+        *is_array = vector_type(layout, columns[0])? == VectorType::RealArray;
+        Ok(visit)
     })
 }
 

@@ -6,6 +6,9 @@ use super::{Cause, words};
 use crate::curve::Micros;
 
 const DATE_OR_EPOCH: Cause = "it is ambiguous between a date and an epoch time";
+/// What programs store for "no time" and "never", in epoch seconds: the start of the year 1, and the
+/// last day and the last second of 9999.
+const SENTINELS: [f64; 3] = [-62_135_596_800.0, 253_402_214_400.0, 253_402_300_799.0];
 
 pub fn read(text: &str, value: f64, zone: &TimeZone) -> Result<Micros, Cause> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
@@ -17,13 +20,7 @@ pub fn read(text: &str, value: f64, zone: &TimeZone) -> Result<Micros, Cause> {
     if (20_000.0..80_000.0).contains(&value) {
         return Err("it is ambiguous between a spreadsheet's date and an epoch time");
     }
-    // Each unit covers the years up to 2286, and the next takes over from April 1970. Dates of
-    // history reach further from 1970 than plans do, so backwards each unit covers 3,000 years.
-    let limit = if value < 0.0 { 1e11 } else { 1e10 };
-    let thousands = (0..4)
-        .find(|&thousands| value.abs() < limit * 1000f64.powi(thousands))
-        .ok_or("it is too large for an epoch time")?;
-    let nanos_per_unit = 1000i128.pow(3 - thousands as u32);
+    let nanos_per_unit = 1000i128.pow(3 - unit(value)?);
     // A float cannot hold today's time in nanoseconds.
     let nanos = match text.parse::<i128>() {
         Ok(units) => units * nanos_per_unit,
@@ -33,6 +30,26 @@ pub fn read(text: &str, value: f64, zone: &TimeZone) -> Result<Micros, Cause> {
         }
     };
     Ok((nanos + 500).div_euclid(1000) as Micros)
+}
+
+/// The unit of an epoch time: 0 for seconds, 1 for milliseconds, and so on.
+fn unit(value: f64) -> Result<u32, Cause> {
+    let seconds = |unit: u32| value / 1000f64.powi(unit as i32);
+    // A float rounds the last microsecond of 9999 up to the next second.
+    let is_sentinel = |&unit: &u32| {
+        SENTINELS.iter().any(|sentinel| (0.0..=1.0).contains(&(seconds(unit) - sentinel)))
+    };
+    if let Some(unit) = (0..4).find(is_sentinel) {
+        return Ok(unit);
+    }
+    // Each unit covers the years up to 2286, and the next takes over from April 1970. Backwards, dates
+    // of history reach 3,000 years, and so overlap the next unit's late 1960s.
+    match (0..4).find(|&unit| (-1e11..1e10).contains(&seconds(unit))) {
+        Some(unit) if unit < 3 && seconds(unit) <= -1e10 => {
+            Err("its unit is ambiguous: it is a time before 1654, or one from 1966 to 1969")
+        }
+        unit => unit.ok_or("it is too large for an epoch time"),
+    }
 }
 
 /// Digits that spell a date. As epoch times they would be before 1977 or after 2500. `None` leaves

@@ -46,3 +46,22 @@ fn written_times_read_back_and_damaged_ones_never_panic() {
         }
     }
 }
+
+#[test]
+fn epoch_times_in_any_unit_are_read_rightly_or_refused() {
+    let (random, zone) = (&mut SmallRng::seed_from_u64(2), Zone::parse("UTC").unwrap());
+    for _ in 0..crate::test_repetitions() {
+        // From a year to 300 years either side of 1970.
+        let seconds = 10f64.powf(random.random_range(7.5..9.97)) as i64;
+        let seconds = if random.random() { seconds } else { -seconds };
+        for zeros in ["000", "000000", "000000000"] {
+            match parse(&format!("{seconds}{zeros}"), &zone, read) {
+                Ok(time) if seconds < 0 => assert_eq!(time, Some(seconds * 1_000_000)),
+                Err(_) if seconds < 0 => assert!(seconds >= -100_000_000, "{seconds}{zeros}"),
+                // These may also spell a date.
+                _ if seconds < 220_000_000 => {}
+                time => assert_eq!(time.unwrap(), Some(seconds * 1_000_000)),
+            }
+        }
+    }
+}

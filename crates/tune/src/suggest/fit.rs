@@ -14,6 +14,8 @@ pub const CLEAR_GAIN: f64 = 10.0;
 const MAX_STRENGTH: f64 = 10.0;
 /// A type must be the nearest this often. Fewer may all be notes on a handful of topics.
 const LEAST_OWN: usize = 100;
+/// The curve never fits exactly, and on that alone a type can prefer a half-life this near the shared one.
+const LEAST_RATIO: f64 = 2.5;
 /// The bin of a minute. No shorter half-life is tried.
 const FIRST_BIN: usize = 12;
 
@@ -91,7 +93,8 @@ impl Fit {
         // those is that they outlast the table.
         let lasting = (half_lives(observations).last()?, likelihood(f64::INFINITY));
         let (hours, value) = if best.1 > lasting.1 + clear { best } else { lasting };
-        (value > likelihood(self.half_life_hours) + clear).then_some(hours)
+        let differs = (hours / self.half_life_hours).ln().abs() > LEAST_RATIO.ln();
+        (differs && value > likelihood(self.half_life_hours) + clear).then_some(hours)
     }
 }
 

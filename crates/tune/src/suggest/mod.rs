@@ -70,15 +70,18 @@ pub fn suggest(sample: &Sample, now: Micros, interrupt: Interrupt) -> Result<Val
     let counts =
         sample.types.by_count(sample.notes.iter().map(|note| note.row.note_type as usize))?;
     let types: Vec<usize> = counts.iter().take(MAX_TYPES).map(|&(number, _)| number).collect();
-    let Observations { all, beyond_bursts } =
+    let Observations { all, beyond_bursts, turns } =
         nearest::observe(&sample.groups(), &types, interrupt)?;
     let queries = all.len();
 
     // Whether time helps is decided without bursts. So is the half-life. Only where time
     // does a lot are they believed too, and add to the strength.
     let test = Fit::best(&beyond_bursts, interrupt);
-    let time_helps = test.gain > CLEAR_GAIN;
-    let is_strong = time_helps && test.gain > STRONG_GAIN * queries as f64;
+    let is_clear = test.gain > CLEAR_GAIN;
+    let is_strong = is_clear && test.gain > STRONG_GAIN * queries as f64;
+    // People pick a topic up where they left it, and still ask about what they said long before.
+    let is_conversation = 2 * turns > queries;
+    let time_helps = is_strong || is_clear && !is_conversation;
     let observations = if is_strong { &all } else { &beyond_bursts };
     let mut fit = if is_strong { Fit::with_half_life(&all, test.half_life_hours) } else { test };
 
@@ -103,9 +106,13 @@ pub fn suggest(sample: &Sample, now: Micros, interrupt: Interrupt) -> Result<Val
             rounded(fit.strength.exp()),
             duration(fit.half_life_hours)
         )]
+    } else if is_clear {
+        vec![format!(
+            "Time does not clearly help, so this policy ranks by similarity alone. Of {queries} sampled notes, {turns} look like turns of a conversation. Topics carry over a little from one session to the next, which is no sign that older sessions are out of date."
+        )]
     } else if queries < ENOUGH_QUERIES {
         vec![format!(
-            "There is too little data to tell whether time helps, so this policy ranks by similarity alone. Only {queries} notes could be compared with {} earlier ones of their tenant, and about {ENOUGH_QUERIES} are needed. Notes that share a time do not count as earlier. Ask again when there are more.",
+            "There is too little data to tell whether time helps, so this policy ranks by similarity alone. Only {queries} notes could be compared with {} earlier ones of their tenant, and about {ENOUGH_QUERIES} are needed. Notes that share a time or a session do not count as earlier. Ask again when there are more.",
             LEAST_NOTES - 1
         )]
     } else {

@@ -16,9 +16,15 @@ const BATCH: usize = 16;
 const LEAST_CANDIDATES: usize = 30;
 /// Notes come in bursts, such as the turns of a conversation or the chunks of a document. These
 /// resemble each other even where old facts stay right. A burst is taken to be the latest ten notes,
-/// and all those of the last minute.
+/// all those of the last minute, and all those of the query's own session.
 const BURST_NOTES: usize = 10;
 const BURST_TIME: Micros = 60 * SECOND;
+/// A pause this long ends a session, as is usual in the study of web logs.
+const PAUSE: Micros = MICROS_PER_HOUR / 2;
+/// Few conversations last longer. Notes that go on are a stream, in which topics come and go.
+const LONGEST_SESSION: Micros = 3 * MICROS_PER_HOUR;
+/// A note with this many others in its session, at other times, is taken for a turn of a conversation.
+const LEAST_TURNS: usize = 5;
 /// Notes that are closer than this were stored together, and neither is the earlier.
 const SECOND: Micros = 1_000_000;
 /// A tenant needs this many notes for one of them to serve as a query.
@@ -51,6 +57,8 @@ pub struct Observations {
     pub all: Vec<Observation>,
     /// With the query's own burst left out.
     pub beyond_bursts: Vec<Observation>,
+    /// How many of the queries are turns of a conversation.
+    pub turns: usize,
 }
 
 /// `classes` lists the types that are told apart. All others form one more class.
@@ -61,7 +69,13 @@ pub fn observe(
 ) -> Result<Observations> {
     let queries: Vec<Query> = (groups.iter().enumerate())
         .flat_map(|(group, notes)| {
-            (0..notes.len()).filter_map(move |at| Query::new(group, notes, at))
+            let mut sessions = [0, 0];
+            (0..notes.len()).filter_map(move |at| {
+                if at > 0 && notes[at - 1].row.time < notes[at].row.time - PAUSE {
+                    sessions = [sessions[1], at];
+                }
+                Query::new(group, notes, at, sessions)
+            })
         })
         .collect();
     let queries: Vec<Query> = spaced(queries.len(), QUERIES).map(|at| queries[at]).collect();
@@ -89,6 +103,7 @@ pub fn observe(
                 {
                     memory::push(&mut observations.beyond_bursts, beyond)?;
                     memory::push(&mut observations.all, all)?;
+                    observations.turns += usize::from(query.is_turn);
                 }
             }
         }
@@ -103,15 +118,34 @@ struct Query {
     /// How many notes of the group are earlier, and how many of those are outside the burst.
     earlier: usize,
     beyond_burst: usize,
+    is_turn: bool,
 }
 
 impl Query {
-    fn new(group: usize, notes: &[&Note], at: usize) -> Option<Self> {
+    /// `sessions` holds the first notes of the session before the query's, and of its own.
+    fn new(group: usize, notes: &[&Note], at: usize, sessions: [usize; 2]) -> Option<Self> {
+        let [previous, session] = sessions;
         let before =
             |gap: Micros| notes.partition_point(|note| note.row.time <= notes[at].row.time - gap);
         let earlier = before(SECOND);
-        let beyond_burst = before(BURST_TIME).min(earlier.saturating_sub(BURST_NOTES));
-        (beyond_burst >= LEAST_CANDIDATES).then_some(Self { group, at, earlier, beyond_burst })
+        let is_stream = session < before(LONGEST_SESSION);
+        let soon_after = before(-PAUSE) - before(-SECOND);
+        let is_turn = !is_stream && earlier + soon_after >= session + LEAST_TURNS;
+        // A conversation picks up where its last session left off.
+        let beyond_session = match (is_stream, is_turn) {
+            (true, _) => earlier,
+            (_, true) => previous,
+            _ => session,
+        };
+        let beyond_burst =
+            before(BURST_TIME).min(earlier.saturating_sub(BURST_NOTES)).min(beyond_session);
+        (beyond_burst >= LEAST_CANDIDATES).then_some(Self {
+            group,
+            at,
+            earlier,
+            beyond_burst,
+            is_turn,
+        })
     }
 }
 

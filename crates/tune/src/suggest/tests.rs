@@ -65,6 +65,58 @@ fn lasting_topics_bursts_and_duplicates_show_no_effect_of_time() {
     }
 }
 
+/// Gives the notes a turn every 20 seconds, and a pause after each `turns` of them.
+fn in_sessions(mut sample: Sample, turns: usize, pause_hours: usize) -> Sample {
+    for (turn, note) in sample.notes.iter_mut().enumerate() {
+        let pauses = (turn / turns * pause_hours) as Micros * MICROS_PER_HOUR;
+        note.row.time = pauses + turn as Micros * 20_000_000;
+    }
+    sample
+}
+
+#[test]
+fn sessions_of_a_conversation_show_no_effect_of_time_but_an_unbroken_stream_does() {
+    for (turns, pause_hours, time_helps) in [(25, 72, false), (150, 72, false), (25, 0, true)] {
+        // Each turn is on its session's topic, or else on one that lasts.
+        let sample = notes(4, |random, turn| match random.random() {
+            true => (1000 + (turn / turns) as u64, "a"),
+            false => (random.random_range(0..100), "a"),
+        });
+        let report = report(&in_sessions(sample, turns, pause_hours));
+        assert_eq!(report["time_helps"], time_helps, "{report}");
+    }
+}
+
+#[test]
+fn topics_that_carry_over_to_the_next_session_show_no_effect_of_time() {
+    let sample = notes(6, |random, turn| ((turn / 60) as u64 + random.random_range(0..2), "a"));
+    let report = report(&in_sessions(sample, 60, 72));
+    assert_eq!(report["policy"]["alpha"], 1, "{report}");
+}
+
+#[test]
+fn conversation_needs_a_strong_effect_of_time() {
+    let sample = |share| {
+        notes(5, |random, turn| match random.random_bool(share) {
+            true => (1000 + passing(random, turn, 200), "a"),
+            false => (random.random_range(0..100), "a"),
+        })
+    };
+    let slight = report(&in_sessions(sample(0.15), 25, 72));
+    assert!(slight["message"].as_str().unwrap().contains("conversation"), "{slight}");
+    assert_eq!(slight["policy"]["alpha"], 1);
+    assert_eq!(report(&sample(0.15))["time_helps"], true);
+    assert_eq!(report(&in_sessions(sample(1.0), 25, 72))["time_helps"], true);
+}
+
+#[test]
+fn types_that_take_turns_at_the_same_topics_share_a_half_life() {
+    for seed in 0..3 {
+        let report = report(&notes(seed, |_, hour| (hour as u64 / 60, ["a", "b", "c"][hour % 3])));
+        assert!(report["time_helps"] == true && report["policy"]["types"] == json!({}), "{report}");
+    }
+}
+
 #[test]
 fn type_whose_topics_last_longer_gets_its_own_half_life() {
     let report = report(&notes(2, |random, hour| match random.random_range(0..3) {
