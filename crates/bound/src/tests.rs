@@ -97,7 +97,8 @@ fn arithmetic_and_comparisons_hold_every_result_that_is_no_error() {
                 "{operation:?} of {a:?} in {left:?} and {b:?} in {right:?}: {interval:?}"
             );
         }
-        let functions: [(_, fn(f64) -> f64); 6] = [
+        type Function = fn(f64) -> f64;
+        let functions: [(_, Function); 6] = [
             (Unary::Absolute, f64::abs),
             (Unary::Exp, f64::exp),
             (Unary::Ln, f64::ln),
