@@ -10,6 +10,8 @@ COMMENT ON ACCESS METHOD decay IS
     'serves ORDER BY a formula over a vector distance and other columns; the vector is the last key column';
 
 CREATE OPERATOR CLASS decay_ops DEFAULT FOR TYPE anyelement USING decay AS STORAGE anyelement;
+COMMENT ON OPERATOR CLASS decay_ops USING decay IS 'holds a column of any type in a decay index';
+COMMENT ON OPERATOR FAMILY decay_ops USING decay IS 'holds a column of any type in a decay index';
 
 CREATE FUNCTION decay_verify(index regclass) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'decay_verify';

@@ -79,7 +79,7 @@ pub fn is_hopeless(table: RelOptInfo) -> bool {
     let ordinary = table.cheapest_path();
     let (rows, indexes) = (ordinary.selectivity() * table.pages_and_rows().1, ordinary.indexes());
     let is_ours = |index: IndexOptInfo| index.may_be_ours() && indexes.contains(&index.oid());
-    !ordinary.is_table_scan()
+    !indexes.is_empty()
         && rows < FEW_ROWS
         && settings::sorts_allowed()
         && !table.indexes().any(is_ours)
