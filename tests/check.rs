@@ -124,6 +124,7 @@ fn index_is_called_usable_under_row_security_just_where_the_planner_uses_it() {
     let cases = [
         ("USING (tenant >= 0)", "", Some("reads tenant, which")),
         ("USING (tenant >= 0)", "tenant,", None),
+        ("USING (tenant >= 0)", "USING decay", Some("needs a sketch B-tree")),
         ("USING (tenant >= 0 AND id > 0)", "tenant,", Some("reads id, which")),
         ("USING (tenant >= 0) WITH CHECK (id > 0)", "tenant,", None),
         (member, "", Some("reads tenant, which")),
@@ -140,9 +141,13 @@ fn index_is_called_usable_under_row_security_just_where_the_planner_uses_it() {
         plan.contains("DecayScan")
     };
     for (policy, keys, finding) in cases {
+        let index = match keys {
+            "USING decay" => "USING decay (tenant, note_type, ts, embedding)".into(),
+            _ => format!("({keys} note_type, ts, decay_sketch(embedding))"),
+        };
         db.run(&format!(
             "BEGIN; CREATE POLICY seen ON notes {policy}; CREATE POLICY written ON notes FOR DELETE USING (meta IS NULL);
-             CREATE INDEX ON notes USING decay ({keys} note_type, ts, embedding)"
+             CREATE INDEX ON notes {index}"
         ));
         assert_eq!(is_planned(&mut db), finding.is_none(), "{policy} {keys}");
         if let Some(finding) = finding {

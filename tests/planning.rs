@@ -39,9 +39,10 @@ fn time_ranges_keys_and_floors_save_work() {
         )
     };
     db.run(FORCE);
-    assert_eq!(db.counter(&top("true", 0.95), "Entries Read"), 10_000);
+    // An entry on a page that two types share may be read for each.
+    assert!((10_000..10_200).contains(&db.counter(&top("true", 0.95), "Entries Read")));
     assert!(db.counter(&top("true", 0.1), "Entries Read") < 1500);
-    assert_eq!(db.counter(&top("note_type = 'other'", 0.95), "Entries Read"), 2500);
+    assert!((2500..2600).contains(&db.counter(&top("note_type = 'other'", 0.95), "Entries Read")));
     assert!(
         db.counter(&top("ts BETWEEN '2026-03-01' AND '2026-03-31'", 0.95), "Entries Read") < 1300
     );

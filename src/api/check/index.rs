@@ -25,7 +25,9 @@ pub fn findings(evidence: &Evidence) -> Result<Vec<Finding>> {
         needs_more_bits && index.kind == IndexKind::Sketch && index.bits == Some(4)
     };
     let policies = policies::columns(layout)?;
-    let decides_policies = |index: &Indexed| unheld(&policies, Some(index)).is_empty();
+    let is_allowed = |index: &Indexed| policies.is_empty() || index.kind == IndexKind::Sketch;
+    let decides_policies =
+        |index: &Indexed| is_allowed(index) && unheld(&policies, Some(index)).is_empty();
     let is_good = |index: &Indexed| {
         layout.is_served_by(index)
             && decides_policies(index)
@@ -41,7 +43,16 @@ pub fn findings(evidence: &Evidence) -> Result<Vec<Finding>> {
     let model = best.filter(|index| layout.is_served_by(index));
     let create = |table: &str, concurrently: bool| {
         let how = if concurrently { " CONCURRENTLY" } else { "" };
-        format!("CREATE INDEX{how} ON {table} USING decay {};", columns(layout, model, &policies))
+        let (method, vector) = if policies.is_empty() {
+            ("decay", layout.vector.clone())
+        } else {
+            let bits = if needs_more_bits { ", 8" } else { "" };
+            ("btree", format!("{}.decay_sketch({}{bits})", layout.schema, layout.vector))
+        };
+        format!(
+            "CREATE INDEX{how} ON {table} USING {method} {};",
+            columns(layout, &vector, model, &policies)
+        )
     };
 
     // A partitioned table cannot be indexed concurrently, but it adopts its partitions' indexes. A
@@ -74,6 +85,10 @@ pub fn findings(evidence: &Evidence) -> Result<Vec<Finding>> {
         Some(index) if !layout.is_served_by(index) => {
             format!("index {name} is unusable: the column before the vector is not {}", layout.time)
         }
+        Some(index) if !is_allowed(index) => format!(
+            "index {name} is unusable under row security, which needs a sketch B-tree that holds what the policies read: {}",
+            unheld(&policies, None).join(", ")
+        ),
         Some(index) if !decides_policies(index) => format!(
             "index {name} is unusable under row security: a policy reads {}, which the index lacks. What a policy compares with = does best as the first column",
             unheld(&policies, Some(index)).join(", ")
@@ -82,7 +97,7 @@ pub fn findings(evidence: &Evidence) -> Result<Vec<Finding>> {
             format!("index {name} is unusable: its build did not finish")
         }
         Some(_) => format!(
-            "sketch index {name} has 4 bits, too few for similarities this close together: replace it with a decay index"
+            "sketch index {name} has 4 bits, too few for similarities this close together: replace it"
         ),
     };
     findings.push(match model {
@@ -108,7 +123,12 @@ fn unheld(policies: &[PolicyColumn], index: Option<&Indexed>) -> Vec<String> {
 }
 
 /// The columns of a new index: all that `model` has, and what the ranking and the policies need.
-fn columns(layout: &Layout, model: Option<&Indexed>, policies: &[PolicyColumn]) -> String {
+fn columns(
+    layout: &Layout,
+    vector: &String,
+    model: Option<&Indexed>,
+    policies: &[PolicyColumn],
+) -> String {
     let list = |parts: Vec<&String>| {
         let element = |sql: &&String| {
             if layout.is_column(sql) { sql.to_string() } else { format!("({sql})") }
@@ -122,7 +142,7 @@ fn columns(layout: &Layout, model: Option<&Indexed>, policies: &[PolicyColumn]) 
         None => layout.tenant.iter().collect(),
     };
     let last: Vec<&String> =
-        layout.note_type.iter().chain([time.unwrap_or(&layout.time), &layout.vector]).collect();
+        layout.note_type.iter().chain([time.unwrap_or(&layout.time), vector]).collect();
     keys.retain(|sql| !last.contains(sql));
     keys.extend(last);
     let mut included = model.map(|index| index.included.clone()).unwrap_or_default();
