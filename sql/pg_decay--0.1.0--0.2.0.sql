@@ -153,6 +153,8 @@ COMMENT ON ACCESS METHOD decay IS
     'serves ORDER BY a formula over a vector distance and other columns; the vector is the last key column';
 
 CREATE OPERATOR CLASS decay_ops DEFAULT FOR TYPE anyelement USING decay AS STORAGE anyelement;
+COMMENT ON OPERATOR CLASS decay_ops USING decay IS 'holds a column of any type in a decay index';
+COMMENT ON OPERATOR FAMILY decay_ops USING decay IS 'holds a column of any type in a decay index';
 
 CREATE FUNCTION decay_verify(index regclass) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'decay_verify';
@@ -494,9 +496,22 @@ COMMENT ON FUNCTION decay_track_supersession IS 'adds superseded_at to a table, 
 CREATE FUNCTION _decay_follow_table("table" regclass, is_restore boolean) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET pg_decay.defining = 'on' AS $$
 DECLARE
-    before @extschema@._decay_roles := @extschema@._decay_tracked_roles("table");
-    roles @extschema@._decay_roles := @extschema@._decay_with_table_facts("table", before);
+    before @extschema@._decay_roles;
+    roles @extschema@._decay_roles;
+    partition regclass;
 BEGIN
+    IF is_restore THEN
+        -- A dump has several steps for each partition. Without row security, none of them bears on the others.
+        SELECT CASE classid WHEN 'pg_class'::regclass THEN objid WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = objid) END
+        INTO partition FROM pg_event_trigger_ddl_commands();
+        IF partition <> "table" AND "table" IN (SELECT pg_partition_ancestors(partition))
+                AND NOT (SELECT relrowsecurity FROM pg_class WHERE oid = partition) THEN
+            PERFORM @extschema@._decay_enable_always(partition);
+            RETURN NULL;
+        END IF;
+    END IF;
+    before := @extschema@._decay_tracked_roles("table");
+    roles := @extschema@._decay_with_table_facts("table", before);
     IF is_restore THEN
         -- A dump brings its triggers, indexes, primary key and policies one by one, and in no fixed order.
         roles.primary_key := coalesce(nullif(roles.primary_key, '{}'), before.primary_key);
