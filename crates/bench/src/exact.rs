@@ -1,10 +1,7 @@
 //! The exact plan, beside a full scan and beside the usual ways to avoid one.
 
-use std::path::Path;
-
 use anyhow::Result;
 
-use crate::plot;
 use crate::race::{Contender, Search, race};
 use crate::report::{figure, heading, ratio, row};
 use crate::server::{HNSW, SKETCH, Server, Workload};
@@ -104,7 +101,7 @@ fn compare(
     Ok(())
 }
 
-pub fn tradeoff(server: &mut Server, plots: Option<&Path>) -> Result<()> {
+pub fn tradeoff(server: &mut Server) -> Result<()> {
     heading("Recall against latency on busy, alpha 0.6", &["method", "ms", "recall"]);
     let workload = server.workload("busy")?;
     server.index(&workload, "sketch", SKETCH)?;
@@ -112,27 +109,15 @@ pub fn tradeoff(server: &mut Server, plots: Option<&Path>) -> Result<()> {
     server.index(&workload, "newest", "(note_type, ts)")?;
     let (search, types) =
         (Search::of(&workload, 0.6), server.texts("SELECT DISTINCT note_type FROM busy")?);
-    let families = [
-        ("full scan in SQL", vec![search.by_hand()]),
-        ("HNSW top N, re-ranked", [50, 200, 1000, 5000].map(|count| search.reranked(count)).into()),
-        (
-            "HNSW top 50 + newest N of each type",
-            [250, 500, 1000, 1500, 2000].map(|count| search.recipe(count, &types)).into(),
-        ),
-        ("pg_decay, exact", vec![search.exact()]),
-        ("pg_decay, approximate", vec![search.approximate()]),
-    ];
-    let contenders: Vec<Contender> = families.iter().flat_map(|family| family.1.clone()).collect();
+    let mut contenders = vec![search.by_hand()];
+    contenders.extend([50, 200, 1000, 5000].map(|count| search.reranked(count)));
+    contenders.extend([250, 500, 1000, 1500, 2000].map(|count| search.recipe(count, &types)));
+    contenders.extend([search.exact(), search.approximate()]);
     let outcomes = race(server, &workload, &contenders)?;
     for (contender, outcome) in contenders.iter().zip(&outcomes) {
         row(&[&contender.name, &figure(outcome.millis), &format!("{:.3}", outcome.recall)]);
     }
-    let mut points = outcomes.iter().map(|outcome| (outcome.millis, outcome.recall));
-    let series: Vec<_> = families
-        .iter()
-        .map(|(name, members)| (*name, points.by_ref().take(members.len()).collect()))
-        .collect();
-    plots.map_or(Ok(()), |directory| plot::recall(&directory.join("recall.svg"), &series))
+    Ok(())
 }
 
 pub fn build(server: &mut Server) -> Result<()> {

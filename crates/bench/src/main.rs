@@ -93,7 +93,7 @@ fn main() -> Result<()> {
             Suite::Filters => shapes::filters(server)?,
             Suite::Shapes => shapes::run(server)?,
             Suite::Large => shapes::large(server)?,
-            Suite::Tradeoff => exact::tradeoff(server, options.plots.as_deref())?,
+            Suite::Tradeoff => exact::tradeoff(server)?,
             Suite::Approximate => approximate::run(server)?,
             Suite::Partitions => approximate::partitions(server)?,
             Suite::Tuning => tuning::run(server)?,

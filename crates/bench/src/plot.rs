@@ -27,39 +27,6 @@ fn frame<'a, 'b>(
     Ok(frame)
 }
 
-/// Each series has points of milliseconds and recall.
-pub fn recall(path: &Path, series: &[(&str, Vec<(f64, f64)>)]) -> Result<()> {
-    let area = SVGBackend::new(path, (760, 380)).into_drawing_area();
-
-    let times = || series.iter().flat_map(|series| &series.1).map(|point| point.0);
-    let range = times().fold(f64::MAX, f64::min) / 1.5..times().fold(0.0, f64::max) * 1.5;
-    let ticks = (-1..4).flat_map(|power| [1.0, 2.0, 5.0].map(|tick| tick * 10f64.powi(power)));
-    let ticks = ticks.filter(|tick| range.contains(tick)).collect();
-    let mut chart =
-        frame(&area)?.build_cartesian_2d(range.log_scale().with_key_points(ticks), 0.0..1.05)?;
-    let mut mesh = chart.configure_mesh();
-    mesh.x_desc("milliseconds per query (median, log scale)").y_desc("recall of the true top 10");
-    mesh.x_label_formatter(&|millis| format!("{millis}"))
-        .y_labels(6)
-        .label_style(FONT)
-        .max_light_lines(0)
-        .draw()?;
-    for ((name, points), colour) in series.iter().zip(COLOURS) {
-        chart.draw_series(LineSeries::new(points.clone(), colour.stroke_width(2)))?;
-        let size = if name.starts_with("pg_decay") { 8 } else { 4 };
-        let dots = chart
-            .draw_series(points.iter().map(|&point| Circle::new(point, size, colour.filled())))?;
-        dots.label(*name).legend(move |(x, y)| Circle::new((x + 10, y), 5, colour.filled()));
-    }
-    chart
-        .configure_series_labels()
-        .position(SeriesLabelPosition::LowerRight)
-        .label_font(FONT)
-        .background_style(WHITE)
-        .draw()?;
-    Ok(area.present()?)
-}
-
 /// The four curves, over four half-lives.
 pub fn curves(path: &Path) -> Result<()> {
     let area = SVGBackend::new(path, (640, 320)).into_drawing_area();
