@@ -125,6 +125,10 @@ fn branch_that_no_row_takes_raises_no_error() {
             "true",
             "CASE WHEN tenant > 9 THEN current_setting('app.absent')::float8 ELSE 0 END",
         ));
+        db.same_rows(&top(
+            "true",
+            "CASE WHEN tenant > 9 THEN 0 WHEN ts > (SELECT now()) THEN (SELECT 0.01) ELSE 0 END",
+        ));
         db.same_rows(&top("tenant < 9 OR tenant > (SELECT id FROM notes)", "0"));
         db.same_rows(&format!(
             "SELECT id FROM notes ORDER BY CASE WHEN tenant > 9 THEN 0 ELSE embedding <=> (SELECT {vector}::vector) END LIMIT 3"

@@ -95,7 +95,7 @@ fn check_groups<'p>(
     )
 }
 
-/// Whether a branch of CASE, coalesce, AND or OR holds a subquery's result or a call of a user's
+/// Whether a branch of CASE, coalesce, AND or OR holds a subquery that could fail, or a call of a user's
 /// function. A search evaluates these before it reads a row, and cannot catch their errors. The query
 /// vector is not counted: as in any index scan, it is evaluated at the start.
 pub fn has_guarded_input<'p>(table: RelOptInfo<'p>, expr: Expr<'p>) -> bool {
@@ -110,7 +110,7 @@ pub fn has_guarded_input<'p>(table: RelOptInfo<'p>, expr: Expr<'p>) -> bool {
         for branch in &operands[1..] {
             branch.visit(|part| {
                 let is_fixed = part.is_fixed();
-                found |= table.is_subquery_result(part) || is_fixed && !part.is_pure();
+                found |= table.is_fallible_subquery(part) || is_fixed && !part.is_pure();
                 part.application().is_none_or(|call| Distance::of(&call).is_none())
             });
         }

@@ -6,8 +6,8 @@ use pgrx::pg_sys::{self, NodeTag};
 
 use super::index::IndexOptInfo;
 use crate::pg::expr::Expr;
-use crate::pg::list;
 use crate::pg::value::decode_c;
+use crate::pg::{catalog, list};
 
 /// A table, or a partition of one, for which the planner is gathering paths.
 #[derive(Clone, Copy)]
@@ -131,17 +131,38 @@ impl<'p> RelOptInfo<'p> {
         columns
     }
 
-    /// Whether an expression stands for the result of a subquery that runs when it is first needed.
-    pub fn is_subquery_result(self, expr: Expr) -> bool {
-        // SAFETY: the struct fits the tag, and each planner's `init_plans` holds subplans.
+    /// Whether an expression stands for the result of a subquery that runs when it is first needed, and
+    /// could fail then. One that only gives a value, such as `(SELECT now())`, cannot.
+    pub fn is_fallible_subquery(self, expr: Expr) -> bool {
+        // SAFETY: each struct fits its tag, and each list holds the nodes that its name says.
         unsafe {
             let parameter = expr.cast::<pg_sys::Param>(NodeTag::T_Param);
-            parameter
-                .filter(|parameter| parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC)
-                .is_some_and(|parameter| {
-                    std::iter::successors(self.root.as_ref(), |root| root.parent_root.as_ref())
-                        .flat_map(|root| list::items::<pg_sys::SubPlan>(root.init_plans))
-                        .any(|plan| pg_sys::list_member_int((*plan).setParam, parameter.paramid))
+            let Some(parameter) =
+                parameter.filter(|parameter| parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC)
+            else {
+                return false;
+            };
+            let is_value = |entry: *mut pg_sys::TargetEntry| {
+                Expr::new((*entry).expr.cast()).is_some_and(|value| match value.application() {
+                    Some(call) => call.args.is_empty() && catalog::is_built_in(call.function),
+                    None => matches!(value.tag(), NodeTag::T_Const | NodeTag::T_SQLValueFunction),
+                })
+            };
+            std::iter::successors(self.root.as_ref(), |root| root.parent_root.as_ref())
+                .flat_map(|root| list::items::<pg_sys::SubPlan>(root.init_plans))
+                .filter(|&subquery| {
+                    pg_sys::list_member_int((*subquery).setParam, parameter.paramid)
+                })
+                .filter_map(|subquery| {
+                    list::items::<pg_sys::Plan>((*self.root().glob).subplans)
+                        .nth((*subquery).plan_id as usize - 1)
+                })
+                .any(|plan| {
+                    let result = plan.cast::<pg_sys::Result>();
+                    let only_computes = (*plan).type_ == NodeTag::T_Result
+                        && (*plan).lefttree.is_null()
+                        && (*result).resconstantqual.is_null();
+                    !(only_computes && list::items((*plan).targetlist).all(is_value))
                 })
         }
     }
