@@ -32,6 +32,9 @@ fn compare(kind: Kind, has_weights: bool, seeds: usize, queries: usize) {
     for seed in (0..seeds as u64).map(|seed| 2 * seed + u64::from(kind == Kind::Decay)) {
         let mut scenario = Scenario::new(seed, kind, has_weights);
         db.run(&scenario.setup);
+        let is_loose = scenario.setup.contains("COLLATE loose")
+            && db.one("SELECT 'e' = 'é' COLLATE loose") == "t";
+        let accented = if is_loose { "e" } else { "é" };
         let goal = compared + queries;
         while compared < goal {
             if compared % (queries / 4) == 0 {
@@ -58,7 +61,9 @@ fn compare(kind: Kind, has_weights: bool, seeds: usize, queries: usize) {
             let (got, context) = (db.rows(&query), format!("seed {seed}: {query}"));
             // A group shows whichever of its equal values it met first: 0 or -0, and e or é under a collation that equates them.
             let [got, expected] = [got, expected].map(|rows| match query.contains("GROUP BY") {
-                true => rows.iter().map(|row| row.replace("-0|", "0|").replace('é', "e")).collect(),
+                true => {
+                    rows.iter().map(|row| row.replace("-0|", "0|").replace('é', accented)).collect()
+                }
                 false => rows,
             });
             assert_same_ranking(&got, &expected, &context);
